@@ -1,0 +1,1 @@
+"""Coordinate systems, meshes, regions and rasters."""

@@ -94,8 +94,8 @@ def _cut(start: np.ndarray, end: np.ndarray, origin: np.ndarray, length: int) ->
     deployment = np.repeat(np.arange(len(start)), counts)
     period = first[deployment] + np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     opens = origin[deployment] + period * length
-    active = np.minimum(end[deployment], opens + length) - np.maximum(start[deployment], opens)
-    return pd.DataFrame({"deployment": deployment, "period": period, "opens": opens, "effort": active / _DAY})
+    on, off = np.maximum(start[deployment], opens), np.minimum(end[deployment], opens + length)
+    return pd.DataFrame({"deployment": deployment, "period": period, "on": on, "effort": (off - on) / _DAY})
 
 
 def read(source: Source, species: Sequence[str], options: Options) -> Opened:
@@ -133,7 +133,7 @@ def read(source: Source, species: Sequence[str], options: Options) -> Opened:
     if counting:
         visits["effort"] = pieces.groupby(["group", "occasion"])["period"].nunique()
     main, occasion = visits["deployment"].to_numpy(), visits.index.get_level_values("occasion").to_numpy()
-    opens = np.maximum(origin[main] + (occasion - 1) * length, start[main]) + lead[main]
+    opens = pieces.groupby(["group", "occasion"])["on"].min().to_numpy() + lead[main]
     frame = deployments.frame.iloc[main].assign(
         occasion=occasion, effort=visits["effort"].to_numpy(), date=opens.astype("datetime64[s]")
     )

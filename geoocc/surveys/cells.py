@@ -16,6 +16,7 @@ from geoocc.surveys.spelling import (
     MISSING,
     NUMBER_LIKE,
     as_text,
+    class_key,
     folded,
     natural_order,
     parse_numbers,
@@ -102,9 +103,8 @@ class Cells:
         return cells.spread(cells._checked(cells._parsed(), None))
 
     def _checked(self, numbers: np.ndarray, strict: np.ndarray | None) -> np.ndarray:
-        self._reject(
-            ~np.isfinite(numbers), "is not a finite number. Correct it, or leave it blank if it is unknown.", strict
-        )
+        problem = "is not a plain, finite number. Correct it, or leave it blank if it is unknown."
+        self._reject(~np.isfinite(numbers), problem, strict)
         numbers = np.where(np.isfinite(numbers), numbers, np.nan)
         coded = np.isin(numbers, _NO_DATA) | (numbers < -1e38)
         if coded.any() and not (numbers[~coded] < max(numbers[coded].max(), -1e6) / 4).any():
@@ -132,10 +132,10 @@ class Cells:
             return pd.Categorical.from_codes(cells.codes, pd.Index(texts))
         spellings: dict[str, list[str]] = {}
         for _, text in sorted(zip(-cells.tally(), texts, strict=True)):
-            spellings.setdefault(folded(text), []).append(text)
+            spellings.setdefault(class_key(text), []).append(text)
         mixed = [group for group in spellings.values() if len(group) > 1]
         for first, second, *_ in mixed:
-            if len(first) < 3:
+            if len(first) < 3 and first.casefold() == second.casefold():
                 problem = f"differs from '{first}' only by case. Spell one class one way, or rename the other."
                 cells._reject(texts == second, problem)
         if mixed:
@@ -144,8 +144,8 @@ class Cells:
         levels = sorted(group[0] for group in spellings.values())
         if all(NUMBER_LIKE.fullmatch(level) for level in levels):
             levels = [levels[index] for index in natural_order(levels)]
-        position = {folded(level): index for index, level in enumerate(levels)}
-        codes = np.array([position[folded(text)] for text in texts] + [-1])[cells.codes]
+        position = {class_key(level): index for index, level in enumerate(levels)}
+        codes = np.array([position[class_key(text)] for text in texts] + [-1])[cells.codes]
         return pd.Categorical.from_codes(codes, pd.Index(levels))
 
     def values(self, *, part: str = "", strict: np.ndarray | None = None) -> np.ndarray | pd.Categorical:

@@ -127,10 +127,9 @@ def _code(series: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         if found.dtype.kind in "iuf":
             return codes, np.asarray(found.to_numpy(getattr(found.dtype, "numpy_dtype", found.dtype)))
     raw = found.to_numpy(dtype=object)
-    texts = np.array([as_text(value) for value in raw], dtype=object)
-    if found.dtype.kind == "O" and (texts == raw).all():
-        return codes, texts
-    merged, distinct = pd.factorize(texts)
+    if found.inferred_type == "string" and not re.search(r"[^!-&(-~]", "".join(raw)):
+        return codes, raw  # Bare ASCII needs no cleaning, which would take a second for a million numbers.
+    merged, distinct = pd.factorize(np.array([as_text(value) for value in raw], dtype=object))
     return np.append(merged, -1)[codes], distinct
 
 

@@ -16,7 +16,7 @@ CLOCK = re.compile(_CLOCK, re.IGNORECASE)
 DATE = re.compile(rf"({_DAY})(?:(?:T|,? +){_CLOCK} ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?)?", re.IGNORECASE)
 
 PARTS: dict[str, Callable[[pd.DatetimeIndex], pd.Index]] = {
-    "": lambda moments: moments.dayofyear,
+    "": lambda moments: moments.day_of_year,
     "year": lambda moments: moments.year,
     "month": lambda moments: moments.month,
     "hour": lambda moments: (moments - moments.normalize()) / pd.Timedelta(hours=1),

@@ -26,8 +26,10 @@ def _renamed(table: Table) -> Table:
 
 def recognise(table: Table, options: Options) -> bool:
     """Whether the table has eBird's checklist IDs and results."""
-    names = {name.lower().replace(" ", "_") for name in table.names}
-    return options.checklists is not None or bool(names & set(_EVENTS) and names & set(_RESULTS))
+    table = _renamed(table)
+    events = [name for name in _EVENTS if table.has(name)]
+    own = events and all(re.fullmatch(r"[SG]\d+(,S\d+)*", text) for text in table.column(events[0]).texts()[:100])
+    return options.checklists is not None or bool(own and any(map(table.has, _RESULTS)))
 
 
 def _checklist_ids(table: Table) -> np.ndarray:
@@ -73,12 +75,15 @@ def read(table: Table, species: Sequence[str], options: Options) -> Opened:
         raise GeooccError(f"{lists.source} has no complete checklists, and only they show that a species was missed.")
     frame, columns = lists.frame.iloc[rows].copy(), dict[str, str | GeooccError]()
     for name in species:
+        if lists.has(name) and name.casefold() not in _RESULTS:
+            continue  # A column that the user added.
         found = _rows_of(table, name)
         if isinstance(found, GeooccError):
             columns[name] = found
         else:
             result = pd.Series(seen[found]).groupby(ids[found]).max().reindex(list_ids[rows]).to_numpy()
-            frame[name], columns[name] = result if filled else np.nan_to_num(result), name
+            columns[name] = lists.column(name).name if lists.has(name) else name
+            frame[columns[name]] = result if filled else np.nan_to_num(result)
     checklists = derived(frame, lists)
     checklists.geometry = None if lists.geometry is None else lists.geometry[rows]
     dropped = {

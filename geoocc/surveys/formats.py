@@ -45,6 +45,8 @@ def open_surveys(path: Source, species: Sequence[str], options: Options) -> Open
     options, sites = opened.options, None
     if options.sites is not None:
         sites = Table(read_table(options.sites, sheet=options.sites_sheet, wanted=has_sites))
+        if isinstance(options.sites, pd.DataFrame):
+            sites.source = "the site table"
     if kind in ("camtrap-dp", "ebird") and options.x is None:
         degrees = replace(options, x="longitude", y="latitude", crs=options.crs or "EPSG:4326")
         if all(table is None or table.geometry is None for table in (opened.table, sites)):

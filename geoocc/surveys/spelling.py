@@ -56,6 +56,11 @@ def folded(text: str) -> str:
     return " ".join(as_text(text).casefold().split())
 
 
+def class_key(label: str) -> str:
+    """What is left of a class's label when the width of its letters and a closing full stop do not count either."""
+    return folded(unicodedata.normalize("NFKC", label)).removesuffix(".")
+
+
 def natural_order(labels: Sequence[str]) -> np.ndarray:
     """The indices that sort labels with their digits read as numbers: S2 before S10."""
     digits = re.compile(r"[0-9]+")
@@ -74,16 +79,18 @@ def _readings(text: str) -> tuple[float, float]:
     )
 
 
-def _shown_marks(point: np.ndarray, comma: np.ndarray) -> str:
-    return "." * bool((np.isnan(comma) & ~np.isnan(point)).any()) + "," * bool(
-        (np.isnan(point) & ~np.isnan(comma)).any()
-    )
+def _proofs(readings: np.ndarray) -> tuple[int, int]:
+    """How many numbers can only have a decimal point, and how many only a decimal comma."""
+    point, comma = ~np.isnan(readings.reshape(-1, 2).T)
+    return int((point & ~comma).sum()), int((comma & ~point).sum())
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The decimal mark that some cells prove, with a comma outranking a point (IDs often hold points)."""
-    marked = [_readings(cell.strip()) for cell in set(cells) if "." in cell or "," in cell]
-    return _shown_marks(*np.array(marked).reshape(-1, 2).T)[-1:] or None
+    """The decimal mark that some cells prove, if they do. A few points, as in IDs, do not outweigh commas."""
+    points, commas = _proofs(np.array([_readings(cell.strip()) for cell in set(cells) if "." in cell or "," in cell]))
+    if commas and commas >= points:
+        return ","
+    return "." if points and not commas else None
 
 
 def parse_numbers(texts: np.ndarray, decimal: str | None) -> tuple[np.ndarray, np.ndarray]:
@@ -92,21 +99,21 @@ def parse_numbers(texts: np.ndarray, decimal: str | None) -> tuple[np.ndarray, n
     `decimal` is the mark that the rest of the table shows, or ";" if its only hint is that separator.
     """
     joined, unclear = "\n".join(texts), np.zeros(len(texts), bool)
-    if "_" not in joined and not (decimal == "," and "." in joined):
+    continental = decimal in (",", ";")
+    if "_" not in joined and not (continental and "." in joined):
         with suppress(ValueError):
-            plain = joined.replace(",", ".").split("\n") if decimal == "," else texts
+            plain = joined.replace(",", ".").split("\n") if continental else texts
             return np.array(plain, dtype=object).astype(float).reshape(len(texts)), unclear
-    point, comma = np.array([_readings(text) for text in texts]).reshape(-1, 2).T
-    shown = _shown_marks(point, comma)
-    numbers: np.ndarray = np.where(np.isnan(point), comma, point)
-    both = ~np.isnan(point) & ~np.isnan(comma) & (point != comma)
-    for index in np.flatnonzero(both):
-        if shown:
-            mark: str | None = shown
+    readings = np.array([_readings(text) for text in texts]).reshape(-1, 2)
+    (point, comma), (points, commas) = readings.T, _proofs(readings)
+    numbers = np.fmax(point, comma)
+    for index in np.flatnonzero(np.abs(point - comma) > 0):
+        if points or commas:
+            mark = None if points and commas else "." if points else ","
         elif "," in texts[index]:
-            mark = "," if decimal == ";" else decimal
+            mark = "," if continental else decimal
         else:
-            mark = None if decimal == "," else "."
-        unclear[index] = mark not in (".", ",")
+            mark = None if continental else "."
+        unclear[index] = mark is None
         numbers[index] = comma[index] if mark == "," else point[index]
     return numbers, unclear

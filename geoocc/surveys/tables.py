@@ -115,10 +115,13 @@ def parse_table(data: bytes, name: str) -> pd.DataFrame:
     """Read delimited text from its bytes; `name` is for messages."""
     from bs4.dammit import UnicodeDammit
 
+    if not data:
+        raise GeooccError(f"{name} is empty. Export the table again.")
     text = (UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or "").replace("\0", "")
     if text.startswith(("PK\x03\x04", "ÐÏ\x11à")):
         raise GeooccError(f"{name} is a workbook or an archive, not text. Give it its own extension, such as .xlsx.")
     head = text[:1_000_000]
+    csv.field_size_limit(2**31 - 1)  # A polygon written as text outgrows the default.
     # eBird's files never quote, and their comments hold unpaired quotation marks.
     quoting: Any = csv.QUOTE_NONE if "\tSAMPLING EVENT IDENTIFIER\t" in head[:5000] else csv.QUOTE_MINIMAL
 
@@ -224,7 +227,8 @@ def _tidy(body: pd.DataFrame, header: Sequence[str], start: int, name: str) -> p
     for row in np.flatnonzero(keep)[::-1]:
         cells = _filled([column[row] for column in columns])
         label = next((cell for cell in cells if not _is_value(cell)), "")
-        if _TOTAL.fullmatch(folded(label)) and (label == cells[0] or "total" in folded(label)):
+        summary = _TOTAL.fullmatch(folded(label)) and (label == cells[0] or label.startswith(("Total", "TOTAL")))
+        if summary and sum((column == label).sum() for column in columns) <= 1:
             warnings.warn(f"{name}, row {body.index[row]}: left out the '{label}' row.", GeooccWarning, stacklevel=2)
         elif cells and not cells[0].startswith("```"):
             break
@@ -255,11 +259,11 @@ def _read_workbook(path: Path, sheet: str | int | None, wanted: Callable[[pd.Dat
             if folded(str(sheet)) not in known:
                 raise GeooccError(f"{path.name} has no sheet '{sheet}'. {suggestion(str(sheet), book.sheet_names)}")
             titles = [known[folded(str(sheet))]]
-        tables, problems = {}, []
+        tables, problems, merges = {}, [], path.suffix.lower() != ".ods"
         for title in titles:
             try:
                 name = path.name if len(book.sheet_names) == 1 else f"{path.name} (sheet {title})"
-                tables[title] = _read_sheet(book.get_sheet_by_name(title), name)
+                tables[title] = _read_sheet(book.get_sheet_by_name(title, load_merged_cells=merges), name, merges)
             except GeooccError as problem:
                 problems.append(problem)
     except CalamineError as error:
@@ -277,12 +281,12 @@ def _read_workbook(path: Path, sheet: str | int | None, wanted: Callable[[pd.Dat
     return tables[fitting[0]]
 
 
-def _read_sheet(sheet: Any, name: str) -> pd.DataFrame:
+def _read_sheet(sheet: Any, name: str, merges: bool) -> pd.DataFrame:
     rows = [[as_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)] if sheet.height else []
     if not any(map(_filled, rows[:_SAMPLE_ROWS])):
         raise GeooccError(f"{name} is empty.")
     start = _find_header(rows[:_SAMPLE_ROWS])
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
         for row in rows[top + 1 : bottom + 1]:
             if left < len(row):
                 row[left] = rows[top][left]

@@ -1,0 +1,102 @@
+"""The cells of a lattice that sites occupy, and the summary of a covariate over them."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyproj
+import shapely
+
+from geoocc.gis.crs import transform_geometry, transform_xy
+from geoocc.gis.grid import Grid
+
+_SAMPLES = 4096  # Points laid over a polygon to weigh the cells that its outline cuts.
+_BATCH = 500_000
+
+Cells = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+"""For each cell under a site: the site's index, the cell's row and column, and its weight."""
+
+
+def site_points(geometry: np.ndarray) -> np.ndarray:
+    """(n, 2) coordinates of a point on each site; NaN for one with no geometry."""
+    points = geometry.copy()
+    shapes = shapely.get_type_id(geometry) > shapely.GeometryType.POINT
+    points[shapes] = shapely.point_on_surface(geometry[shapes])
+    return shapely.bounds(points)[:, :2]
+
+
+def summarise(
+    values_in: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    grid: Grid,
+    geometry: np.ndarray,
+    crs: pyproj.CRS | None,
+    *,
+    classes: bool,
+) -> np.ndarray:
+    """The value of each point's cell, and each polygon's mean or commonest class. The lattice has no edge."""
+    result = np.full(len(geometry), np.nan)
+    rows, columns = grid.positions(transform_xy(site_points(geometry), crs, grid.crs))
+    placed = np.isfinite(rows) & np.isfinite(columns)
+    # Polygons get this too, for those so thin that no sample falls in them.
+    result[placed] = values_in(_cell(rows[placed], grid.height), _cell(columns[placed], grid.width))
+    areas = np.flatnonzero(placed & (shapely.get_dimensions(geometry) == 2))
+    totals = []
+    for sites, rows, columns, weights in _batches(
+        _cells_under(grid, transform_geometry(geometry[areas], crs, grid.crs))
+    ):
+        cells = pd.DataFrame({"site": areas[sites], "value": values_in(rows, columns).astype(float), "area": weights})
+        cells = cells.dropna()
+        if not classes:
+            cells["value"] *= cells["area"]
+        totals.append(cells.groupby(["site", "value"] if classes else "site").sum())
+    if totals:
+        total = pd.concat(totals).groupby(level=totals[0].index.names).sum().reset_index()
+        if classes:
+            total = total.sort_values("area", ascending=False, kind="stable").drop_duplicates("site")
+        result[total["site"]] = total["value"] if classes else total["value"] / total["area"]
+    return result
+
+
+def _cell(position: np.ndarray, count: int) -> np.ndarray:
+    """A position on a line belongs to the next cell, except on the grid's far edge."""
+    cell = np.floor(position + 1e-6).astype(np.int64)
+    return np.where(np.abs(position - count) <= 1e-6, count - 1, cell)
+
+
+def _cells_under(grid: Grid, polygons: np.ndarray) -> Iterator[Cells]:
+    polygons = _on_lattice(grid, shapely.force_2d(polygons))
+    for site, (polygon, bounds) in enumerate(zip(polygons, shapely.bounds(polygons), strict=True)):
+        if not np.isfinite(bounds).all():
+            continue
+        left, top = (math.floor(edge + 1e-6) for edge in bounds[:2])
+        width, height = max(math.ceil(bounds[2] - 1e-6) - left, 1), max(math.ceil(bounds[3] - 1e-6) - top, 1)
+        fine = math.ceil(math.sqrt(_SAMPLES / (width * height)))
+        samples = Grid((1 / fine, 0, left, 0, 1 / fine, top), width * fine, height * fine, None)
+        for row, column, down, across in replace(samples, width=width, height=height).windows(1024):
+            inside = samples.inside(polygon, (row * fine, column * fine, down * fine, across * fine))
+            weights = inside.reshape(down, fine, across, fine).sum(axis=(1, 3))
+            rows, columns = np.nonzero(weights)
+            yield np.full(len(rows), site), rows + top + row, columns + left + column, weights[rows, columns]
+
+
+def _on_lattice(grid: Grid, polygons: np.ndarray) -> np.ndarray:
+    """Polygons in columns and rows. One that lies across the seam of a grid in degrees stays in one piece."""
+    xy, owner = shapely.get_coordinates(polygons, return_index=True)
+    if turn := grid.turn:
+        first = xy[np.searchsorted(owner, owner)]
+        anchor = grid.coordinates(*grid.positions(first))[:, 0]
+        xy[:, 0] -= turn * np.round((xy[:, 0] - anchor) / turn)
+    return shapely.set_coordinates(polygons.copy(), np.column_stack(grid.positions(xy, wrap=False)[::-1]))
+
+
+def _batches(pieces: Iterator[Cells]) -> Iterator[tuple[np.ndarray, ...]]:
+    batch, size = [], 0
+    for piece in pieces:
+        batch.append(piece)
+        if (size := size + len(piece[0])) >= _BATCH:
+            yield tuple(map(np.concatenate, zip(*batch, strict=True)))
+            batch, size = [], 0
+    if size:
+        yield tuple(map(np.concatenate, zip(*batch, strict=True)))

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numba import njit
 
-RUN = 64
+RUN = 256
 """Running sums along rows restart at every multiple of this column, so they are the same in every tile."""
 
 LEAF = 8
@@ -92,7 +92,7 @@ def disc_mean(values: np.ndarray, top: int, left: int, discs: np.ndarray) -> np.
     `offset` rows from its centre is centred `shear * offset` columns along.
     """
     height, width = values.shape
-    sums, counts = np.empty((height, width)), np.empty((height, width), np.uint8)
+    sums, counts = np.empty((height, width)), np.empty((height, width), np.int16)
     for r in range(height):
         total, count = 0.0, 0
         for c in range(width):
@@ -102,28 +102,41 @@ def disc_mean(values: np.ndarray, top: int, left: int, discs: np.ndarray) -> np.
                 total += values[r, c]
                 count += 1
             sums[r, c], counts[r, c] = total, count
-    result = np.empty(len(discs))
-    for i in range(len(discs)):
-        row, column, down, across, shear = discs[i, 0] - 0.5, discs[i, 1] - 0.5, discs[i, 2], discs[i, 3], discs[i, 4]
-        total, count, narrowing = 0.0, 0, (across / down) ** 2
+    totals, cells, start = np.zeros(len(discs)), np.zeros(len(discs)), 0
+    columns = np.floor(discs[:, 1]).astype(np.int64) - left
+    while start < len(discs):
+        # Neighbours along a row usually differ by whole cells, and then share their chords.
+        shape, stop = _disc_shape(discs, start), start + 1
+        while stop < len(discs) and _disc_shape(discs, stop) == shape:
+            stop += 1
+        row, fraction, down, across, shear = shape
         for r in range(max(math.ceil(row - down), top), min(math.floor(row + down) + 1, top + height)):
-            middle = column + shear * (r - row)
-            chord = math.sqrt(max(across * across - narrowing * (r - row) ** 2, 0.0))
-            first = max(math.ceil(middle - chord) - left, 0)
-            last = min(math.floor(middle + chord) - left, width - 1)
-            if first <= last:
-                end = first | (RUN - 1)
-                while end < last:
-                    total += sums[r - top, end]
-                    count += counts[r - top, end]
-                    end += RUN
-                total += sums[r - top, last]
-                count += counts[r - top, last]
-                if first % RUN:
-                    total -= sums[r - top, first - 1]
-                    count -= counts[r - top, first - 1]
-        result[i] = total / count if count else np.nan
-    return result
+            middle, chord = fraction + shear * (r - row), across * math.sqrt(max(1 - ((r - row) / down) ** 2, 0.0))
+            before, after, line = math.ceil(middle - chord), math.floor(middle + chord), np.uint64(r - top)
+            for i in range(np.uint64(start), np.uint64(stop)):  # Unsigned indices skip the test for wrapping round.
+                first, last = max(columns[i] + before, 0), min(columns[i] + after, width - 1)
+                if first <= last:
+                    total, count, end = (
+                        sums[line, np.uint64(last)],
+                        int(counts[line, np.uint64(last)]),
+                        first | (RUN - 1),
+                    )
+                    while end < last:
+                        total += sums[line, np.uint64(end)]
+                        count += counts[line, np.uint64(end)]
+                        end += RUN
+                    if first & (RUN - 1):
+                        total -= sums[line, np.uint64(first - 1)]
+                        count -= counts[line, np.uint64(first - 1)]
+                    totals[i] += total
+                    cells[i] += count
+        start = stop
+    return totals / cells
+
+
+@_compiled
+def _disc_shape(discs: np.ndarray, i: int) -> tuple[float, float, float, float, float]:
+    return discs[i, 0] - 0.5, discs[i, 1] - math.floor(discs[i, 1]) - 0.5, discs[i, 2], discs[i, 3], discs[i, 4]
 
 
 @_compiled

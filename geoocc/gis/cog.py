@@ -2,6 +2,7 @@
 
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -149,7 +150,9 @@ def read_overview(path: str | Path, band: int | str = 1, max_size: int = 1000) -
 def _open(path: Path, mode: str, **profile: Any) -> Any:
     import rasterio
 
-    return rasterio.open(path, mode, driver="GTiff", **profile)
+    with warnings.catch_warnings():  # Cells of side 1 from the origin are a real grid in local coordinates.
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        return rasterio.open(path, mode, driver="GTiff", **profile)
 
 
 def _moments(values: np.ndarray) -> list[tuple[float, ...]]:

@@ -1,10 +1,9 @@
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyproj
 import pytest
-import rasterio
+import rasterio.shutil
 
 from geoocc.errors import GeooccError
 from geoocc.gis.cog import CogWriter, read_overview
@@ -59,7 +58,6 @@ def test_an_interrupted_write_leaves_the_earlier_map(tmp_path):
 @pytest.mark.parametrize("room", [100, 300_000, 3_000_000, 7_500_000])
 def test_a_full_disk_is_an_error(tmp_path, room):
     resource = pytest.importorskip("resource")
-    assert signal.getsignal(signal.SIGXFSZ) == signal.SIG_IGN
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
     try:
@@ -68,3 +66,22 @@ def test_a_full_disk_is_an_error(tmp_path, room):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("share", [0.01, 0.5, 0.999, 0.999999])
+def test_a_disk_that_fills_at_the_last_step_is_an_error(tmp_path, monkeypatch, share):
+    resource = pytest.importorskip("resource")
+    earlier = write(tmp_path / "a.tif", GRID.windows(512)).read_bytes()
+    before, copy = resource.getrlimit(resource.RLIMIT_FSIZE), rasterio.shutil.copy
+
+    def cramped_copy(*arguments, **options):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(len(earlier) * share) - 4, before[1]))
+        try:
+            copy(*arguments, **options)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    monkeypatch.setattr(rasterio.shutil, "copy", cramped_copy)
+    with pytest.raises(GeooccError, match="disk has room"):
+        write(tmp_path / "a.tif", GRID.windows(512))
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [earlier]

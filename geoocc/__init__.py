@@ -1,3 +1,57 @@
 """Occupancy maps with honest uncertainty, from species surveys and GIS layers."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from geoocc.errors import GeooccError, GeooccWarning
+    from geoocc.gis.covariates import extract
+    from geoocc.gis.mesh import Mesh, read_mesh
+    from geoocc.gis.meshing import build_mesh
+    from geoocc.gis.regions import cut_regions, neighbours
+    from geoocc.results.fit import Fit
+    from geoocc.results.fitting import fit
+    from geoocc.results.storage import load
+    from geoocc.surveys import Surveys, read_surveys
+
+__all__ = [
+    "Fit",
+    "GeooccError",
+    "GeooccWarning",
+    "Mesh",
+    "Surveys",
+    "build_mesh",
+    "cut_regions",
+    "extract",
+    "fit",
+    "load",
+    "neighbours",
+    "read_mesh",
+    "read_surveys",
+]
+
+# Names are imported on first use, so that `geoocc --help` loads no scientific library.
+_HOMES = {
+    "errors": ("GeooccError", "GeooccWarning"),
+    "gis.covariates": ("extract",),
+    "gis.mesh": ("Mesh", "read_mesh"),
+    "gis.meshing": ("build_mesh",),
+    "gis.regions": ("cut_regions", "neighbours"),
+    "results.fit": ("Fit",),
+    "results.fitting": ("fit",),
+    "results.storage": ("load",),
+    "surveys": ("Surveys", "read_surveys"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"geoocc.{home}"), name)
+    raise AttributeError(f"module 'geoocc' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -38,6 +38,16 @@ def refuse(message: str, sites: Iterable[str] = ()) -> None:
     gathered.append(error)
 
 
+class _Stop(Exception):
+    pass
+
+
+def stop_if_refused() -> None:
+    """End a `gathering` block that has found problems, because the next steps need sound input."""
+    if _gathered.get():
+        raise _Stop
+
+
 @contextmanager
 def gathering() -> Iterator[list[GeooccError]]:
     """Collect the block's problems in a list. One that is raised ends the block and is listed too."""
@@ -47,6 +57,8 @@ def gathering() -> Iterator[list[GeooccError]]:
         yield gathered
     except GeooccError as error:
         gathered.append(error)
+    except _Stop:
+        pass
     finally:
         _gathered.reset(token)
 

@@ -89,17 +89,24 @@ class Histories:
         predictor = design @ latent
         return detections @ predictor - trials @ softplus_and_sigmoid(predictor)[0] + self.log_arrangements[:, None]
 
-    def states(self, latent: np.ndarray) -> States:
-        """Filter forwards and smooth backwards, for each column of `latent`."""
-        emission = self.emission(latent)
+    def forecast(self, latent: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The probability of presence without any data, after absence, and after presence."""
         gain = softplus_and_sigmoid(self.from_empty @ latent)[1]
         if len(self.steps) == 1:
-            return States(gain, *_observe(gain, emission, self.seen))
-        stay = softplus_and_sigmoid(self.from_occupied @ latent)[1]
-        psi, expected, occupied, log_likelihood = gain.copy(), gain.copy(), np.empty_like(gain), np.empty_like(gain)
+            return gain, gain, gain
+        psi, stay = gain.copy(), softplus_and_sigmoid(self.from_occupied @ latent)[1]
+        for cells in self.steps[1:]:
+            psi[cells] += psi[cells - 1] * (stay[cells] - gain[cells])
+        return psi, gain, stay
+
+    def states(self, latent: np.ndarray) -> States:
+        """Filter forwards and smooth backwards, for each column of `latent`."""
+        emission, (psi, gain, stay) = self.emission(latent), self.forecast(latent)
+        if len(self.steps) == 1:
+            return States(psi, *_observe(psi, emission, self.seen))
+        expected, occupied, log_likelihood = gain.copy(), np.empty_like(gain), np.empty_like(gain)
         for step, cells in enumerate(self.steps):
             if step:
-                psi[cells] += psi[cells - 1] * (stay[cells] - gain[cells])
                 expected[cells] += occupied[cells - 1] * (stay[cells] - gain[cells])
             occupied[cells], log_likelihood[cells] = _observe(expected[cells], emission[cells], self.seen[cells])
         for cells in self.steps[:0:-1]:

@@ -1,0 +1,1 @@
+"""Formulas, terms and priors: what turns surveys and layers into the engine's input."""

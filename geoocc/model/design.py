@@ -1,0 +1,270 @@
+"""Surveys, layers and formulas brought together as the problem that the engine solves."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import block_diag
+
+from geoocc import limits
+from geoocc.errors import GeooccError, listing, refuse, stop_if_refused
+from geoocc.inference.histories import Histories
+from geoocc.inference.likelihood import Logistic
+from geoocc.inference.priors import Constant
+from geoocc.inference.problem import Problem
+from geoocc.model.data import Cells, Data
+from geoocc.model.fixed import Beliefs, beliefs, chosen_priors, learn_columns, orthonormalise
+from geoocc.model.formula import Formula, parse_formula
+from geoocc.model.latent import Block, Setting, learn_term, prior_block, require_seasons
+from geoocc.model.layers import gather_layers, make_mesh
+from geoocc.model.model import Model, Part
+from geoocc.model.rows import Rows, Sums
+from geoocc.surveys import Surveys
+
+_FEW_LEVELS = 100  # a term with no more effects than this is eliminated last, with the coefficients
+_RIDGE = 1e-8  # keeps a maximum-likelihood estimate finite under separation, where its standard error tells
+
+
+@dataclass(frozen=True)
+class Design:
+    """A model with its data.
+
+    Attributes
+    ----------
+    surveys
+        What was left after dropping.
+    histories
+        The chains, with predictors in terms of the model's effects. The engine's unknowns are `basis`'s columns.
+    flat
+        Whether the coefficients have no prior, for maximum likelihood.
+    """
+
+    model: Model
+    surveys: Surveys
+    cells: Cells
+    histories: Histories
+    flat: bool
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        return [prior_block(term, self.model.mesh, self.model.regions) for _, term in self.model.terms]
+
+    @cached_property
+    def basis(self) -> sp.csr_array:
+        """The matrix that takes the engine's unknowns to the model's effects."""
+        return sp.block_diag([sp.eye_array(self.model.coefficients), *(one.basis for one in self.blocks)], format="csr")
+
+    @cached_property
+    def beliefs(self) -> Beliefs:
+        """The prior on all coefficients."""
+        each = [beliefs(part.fixed, part.priors, part.autologistic) for part in self.model.parts.values()]
+        contrasts, location, logistic = zip(*each, strict=True)
+        return Beliefs(block_diag(*contrasts), np.concatenate(location), np.concatenate(logistic))
+
+    def effects(self, latent: np.ndarray) -> np.ndarray:
+        """Draws of the model's effects, from draws of the engine's unknowns."""
+        unchanged = self.basis.nnz == self.basis.shape[0]
+        return latent if unchanged else self.basis.astype(latent.dtype) @ latent
+
+    def problem(self, keep: np.ndarray | None = None) -> Problem:
+        """What the engine solves, for all the visits or for the flagged ones."""
+        histories, count = self.histories if keep is None else self.histories.keep_visits(keep), self.model.coefficients
+        if self.flat:
+            return Problem(histories, [Constant(_RIDGE * sp.eye_array(count), 0)])
+        designs = {name: getattr(histories, name) @ self.basis for name in ("from_empty", "from_occupied", "detection")}
+        contrasts, location, logistic = self.beliefs
+        normal, centre = contrasts[~logistic], location[~logistic]
+        heavy = sp.csr_array(contrasts[logistic]) @ sp.eye_array(count, self.basis.shape[1])
+        return Problem(
+            replace(histories, **designs),
+            [Constant(sp.csr_array(normal.T @ normal), 0), *(one.precision for one in self.blocks)],
+            positions=self._positions(),
+            linear=centre @ normal,
+            constant=np.linalg.slogdet(contrasts)[1] + (logistic.sum() * math.log(2 * math.pi) - centre @ centre) / 2,
+            logistic=Logistic(sp.csr_array(heavy), location[logistic]),
+        )
+
+    def _positions(self) -> np.ndarray | None:
+        """Where each unknown is. An effect with no place of its own lies amid the sites that use it."""
+        xy, histories = self.surveys.xy, self.histories
+        if xy is None or not self.blocks:
+            return None
+        uses = abs(sp.vstack([histories.from_empty, histories.from_occupied, histories.detection]))
+        site = np.concatenate([self.cells.site, self.cells.site, self.surveys.site])
+        totals = uses.T @ np.column_stack([xy, np.ones(len(xy))])[site]
+        places = np.full((self.model.effects, 3), np.nan)
+        for (_, term), block in zip(self.model.terms, self.blocks, strict=True):
+            own = slice(term.start, term.start + term.size)
+            if term.size > _FEW_LEVELS:
+                amid = totals[own] / np.maximum(totals[own, 2:], 1e-300) * [1, 1, 0]
+                places[own] = amid if block.positions is None else block.positions
+        shares = abs(self.basis).T
+        return shares @ places / shares.sum(axis=1)[:, None]
+
+
+def build_design(
+    surveys: Surveys,
+    *,
+    occupancy: str = "1",
+    detection: str = "1",
+    colonisation: str | None = None,
+    extinction: str | None = None,
+    covariates: Mapping[str, Any] | None = None,
+    regions: Mapping[str, Any] | None = None,
+    mesh: Any = None,
+    template: Any = None,
+    priors: Mapping[str, Any] | None = None,
+    method: str = "auto",
+) -> Design:
+    """Check a model against its data and set it up. The arguments are those of `geoocc.fit`."""
+    texts = {"occupancy": occupancy, "detection": detection, "colonisation": colonisation, "extinction": extinction}
+    formulas = {part: parse_formula(text, part) for part, text in texts.items() if text is not None}
+    chained = _check_structure(surveys, formulas, method)
+    layers = gather_layers(surveys, covariates or {}, regions or {}, template)
+    data = Data(surveys, *layers).complete(formulas, chained=chained)
+    surveys = data.surveys
+    fields = any(call.kind == "spatial" for formula in formulas.values() for call in formula.latent)
+    data = replace(data, mesh=make_mesh(surveys, mesh, needed=fields))
+    _check_information(surveys, priors or {})
+    stop_if_refused()
+
+    cells, parts, tables = Cells.of(surveys, chained=chained), {}, {}
+    for name, formula in formulas.items():
+        if name == "detection":
+            where, site = np.arange(len(surveys.site)), surveys.site
+            rows, training = data.rows(site, surveys.season, visits=True), where >= 0
+        else:
+            where = cells.of_part(name, dynamic=colonisation is not None)
+            site, training = cells.site[where], cells.surveyed[where] | ~cells.surveyed[where].any()
+            rows = data.rows(site, cells.season[where])
+        parts[name], matrix = _learn_part(name, formula, data, rows, site, training)
+        tables[name] = where, rows, matrix, site
+    _number(parts, {} if method == "ml" else priors or {})
+    numbers = None if surveys.season_numbers is None else tuple(surveys.season_numbers.tolist())
+    model = Model(
+        parts=parts,
+        seasons=surveys.seasons,
+        season_numbers=numbers,
+        ordered=surveys.ordered,
+        season_column=surveys.season_column,
+        plane=surveys.plane,
+        mesh=data.mesh,
+        regions=dict(data.regions),
+        covariates=data.covariates,
+    )
+    if not 0 < model.effects <= limits.LATENT_UNKNOWNS or not model.coefficients:
+        raise GeooccError(
+            f"The model has {model.coefficients:,} coefficients and {model.effects:,} unknowns in all, but it needs at "
+            f"least one coefficient and at most {limits.LATENT_UNKNOWNS:,} unknowns. If it is too large, use a longer "
+            "max_edge, fewer seasons or fewer fields."
+        )
+    return Design(model, surveys, cells, _histories(model, surveys, cells, tables), method == "ml")
+
+
+def _check_structure(surveys: Surveys, formulas: Mapping[str, Formula], method: str) -> bool:
+    """Refuse a model that cannot be fitted as written. Returns whether the state is carried between seasons."""
+    dynamic, lagged = "colonisation" in formulas, [part for part, one in formulas.items() if one.autologistic]
+    calls = [call for formula in formulas.values() for call in formula.latent]
+    if lagged and (dynamic or "extinction" in formulas):
+        raise GeooccError(
+            "autologistic() cannot go with `colonisation` and `extinction`: both say how last season's state matters. "
+            "Keep one or the other."
+        )
+    if dynamic != ("extinction" in formulas):
+        raise GeooccError('A dynamic model needs both `colonisation` and `extinction`. Write "1" for a constant rate.')
+    if lagged not in ([], ["occupancy"]):
+        raise GeooccError("autologistic() belongs in the occupancy formula, and in no other.")
+    if dynamic or lagged:
+        require_seasons(surveys, "A dynamic model" if dynamic else "autologistic()", ordered=True)
+    for call in calls:
+        if call.kind == "spatial" and surveys.xy is None:
+            raise GeooccError(
+                f"{call.name} needs the sites' coordinates. Give `x`, `y` and `crs`, or use a point layer."
+            )
+        if call.kind == "ar1" and not surveys.season_column and not surveys.has(call.subject):
+            require_seasons(surveys, call.name, ordered=True)
+        if dynamic and call in formulas["occupancy"].latent and (call.kind == "ar1" or "time" in call.options):
+            raise GeooccError(
+                f"In a dynamic model, occupancy is only the first season's, so {call.name} has one season there. "
+                "Move it to `colonisation` or `extinction`."
+            )
+    if method == "ml" and calls:
+        raise GeooccError(
+            f'method = "ml" fits fixed effects only, but {calls[0].name} is a latent term. Use method = "auto".'
+        )
+    return bool(dynamic or lagged)
+
+
+def _check_information(surveys: Surveys, priors: Mapping[str, Any]) -> None:
+    tries = np.bincount(surveys.site * len(surveys.seasons) + surveys.season, surveys.trials)
+    if not surveys.detections.any():
+        refuse("The visits that are left hold no detections, so there is nothing to model.")
+    elif tries.max() < 2 and not any(str(key).startswith("detection") for key in priors):
+        refuse(
+            "Every site has only one visit in a season, so detection and occupancy cannot be told apart. Check that "
+            "`site` and `season` group the repeat visits, or give detection an informative prior from another study."
+        )
+
+
+def _learn_part(
+    name: str, formula: Formula, data: Data, rows: Rows, site: np.ndarray, training: np.ndarray
+) -> tuple[Part, np.ndarray]:
+    states: dict[str, Any] = {}
+    fixed = learn_columns(formula, rows, states, training)
+    matrix = fixed.matrix(rows, states)
+    for column, values in zip(fixed.columns, matrix.T, strict=True):
+        _require_finite(values, column.name, data.surveys.site_ids, site)
+    orthonormalise(fixed, matrix, name)
+    setting = Setting(data.surveys, data.mesh, dict(data.regions), rows, states, training)
+    terms = [learn_term(call, setting) for call in formula.latent]
+    described = {one: data.describe(one, rows, site, text=True) for one in formula.groups}
+    described |= {one: data.describe(one, rows, site, text=False) for one in formula.variables}
+    return Part(name, formula.text, fixed, terms, states, described, formula.autologistic), matrix
+
+
+def _require_finite(values: np.ndarray, what: str, ids: np.ndarray, site: np.ndarray) -> None:
+    if (sites := ids[site[~np.isfinite(values)]]).size:
+        raise GeooccError(
+            f"{what} is not a finite number at site {listing(sites)}. Look for the log of zero or a division by zero.",
+            sites,
+        )
+
+
+def _number(parts: Mapping[str, Part], priors: Mapping[str, Any]) -> None:
+    """Give the coefficients their priors, and everything its rows of the draws."""
+    chosen, row, hyperparameter = (
+        chosen_priors(priors, {name: one.coefficient_names for name, one in parts.items()}),
+        0,
+        0,
+    )
+    for name, part in parts.items():
+        part.priors, part.start, row = chosen[name], row, row + len(part.coefficient_names)
+    for term in (term for part in parts.values() for term in part.terms):
+        term.start, term.first_hyperparameter = row, hyperparameter
+        row, hyperparameter = row + term.size, hyperparameter + len(term.priors)
+
+
+def _histories(model: Model, surveys: Surveys, cells: Cells, tables: Mapping[str, tuple]) -> Histories:
+    designs, count = {}, len(cells.site)
+    for name, (where, rows, matrix, site) in tables.items():
+        part = model.parts[name]
+        pieces = part.term_sums(rows, model.mesh)
+        for term, piece in zip(part.terms, pieces, strict=True):
+            _require_finite(piece.weight.sum(axis=1), term.name, surveys.site_ids, site)
+        designs[name] = Sums.join([part.fixed_sums(matrix), *pieces]).matrix(model.effects)
+        if model.kind == "dynamic" and name != "detection":
+            designs[name] = sp.eye_array(count, format="csr")[where].T.tocsr() @ designs[name]
+    from_empty, from_occupied = designs["occupancy"], sp.csr_array((count, model.effects))
+    if model.kind == "dynamic":
+        from_empty, from_occupied = from_empty + designs["colonisation"], -designs["extinction"]
+    elif model.kind == "autologistic":
+        lag = np.full((count, 1), len(model.parts["occupancy"].fixed.columns))
+        from_occupied = from_empty + Sums(lag, np.ones((count, 1))).matrix(model.effects)
+    step = np.zeros(count, int) if model.kind == "static" else cells.season
+    return Histories(
+        step, from_empty, from_occupied, designs["detection"], cells.of_visit, surveys.detections, surveys.trials
+    )

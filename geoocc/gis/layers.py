@@ -15,7 +15,7 @@ import shapely
 
 from geoocc.errors import GeooccError, GeooccWarning, listing, suggestion
 from geoocc.files import PathLike, staged_file
-from geoocc.gis.crs import BARE, parse_crs, unwrap
+from geoocc.gis.crs import BARE, Plane, parse_crs, unwrap
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
@@ -43,6 +43,15 @@ def split_source(source: PathLike) -> tuple[Path, dict[str, str]]:
     }
 
 
+def _check_name(path: Path) -> None:
+    from pyogrio.util import vsi_path
+
+    # Except on a Windows drive, pyogrio parses a path as a URL, and would open some other file.
+    name = str(path.absolute())
+    if ("!" in name or ";" in name) and not vsi_path(name).endswith(name):
+        raise GeooccError(f"The path of a vector layer cannot contain '!' or ';', as {name} does. Rename it.")
+
+
 def layer_names(path: Path) -> dict[str, str | None]:
     """The geometry type of each layer in a local file; None for a plain table."""
     import pyogrio
@@ -50,6 +59,7 @@ def layer_names(path: Path) -> dict[str, str | None]:
     try:
         if not path.exists():
             raise GeooccError(f"{path} does not exist. Check the path; only local files are read.")
+        _check_name(path)
         if path.is_file():
             with path.open("rb") as file:
                 start = file.read(4096).lower()
@@ -63,7 +73,13 @@ def layer_names(path: Path) -> dict[str, str | None]:
 
 
 def read_layer(
-    source: Any, *, what: str, layer: str | None = None, kinds: Iterable[str] = (), prefer: str | None = None
+    source: Any,
+    *,
+    what: str,
+    layer: str | None = None,
+    kinds: Iterable[str] = (),
+    prefer: str | None = None,
+    fid: bool = False,
 ) -> GeoDataFrame:
     """Read a vector layer, in its own CRS.
 
@@ -79,11 +95,16 @@ def read_layer(
         Geometry types that suit, such as "Point" or "Polygon". If one layer alone suits, it need not be named.
     prefer
         The layer to take, if the file has it and none is named.
+    fid
+        Add a file's feature IDs as the column `fid`, which QGIS shows like any other.
     """
     import geopandas
 
     if is_path(source):
         frame = _read_file(source, what, layer, tuple(kinds), prefer)
+        if fid and "fid" not in frame:
+            frame["fid"] = frame.index
+        frame = frame.reset_index(drop=True)
     elif isinstance(source, geopandas.GeoDataFrame) and source.active_geometry_name in source.columns:
         frame = source.copy()
     elif isinstance(source, geopandas.GeoSeries):
@@ -119,7 +140,9 @@ def _read_file(
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Measured .M. geometry")
-            frame = pyogrio.read_dataframe(path.absolute(), layer=name, force_2d=True, on_invalid="fix")
+            frame = pyogrio.read_dataframe(
+                path.absolute(), layer=name, force_2d=True, on_invalid="fix", fid_as_index=True
+            )
     except (OSError, RuntimeError, ValueError, shapely.errors.ShapelyError) as error:
         raise GeooccError(f"{path} is damaged, or cannot be read as {what}. Export it again. ({error})") from error
     if not isinstance(frame, geopandas.GeoDataFrame):
@@ -163,11 +186,11 @@ def repair(geometry: np.ndarray) -> np.ndarray:
     return geometry
 
 
-def read_polygons(source: Any, *, what: str, layer: str | None = None, prefer: str | None = None) -> GeoDataFrame:
+def read_polygons(source: Any, *, what: str, layer: str | None = None, fid: bool = False) -> GeoDataFrame:
     """Read a layer as `read_layer` does, as valid 2D polygons. Features with no area are left out, with a warning."""
     from geopandas import GeoSeries
 
-    frame = read_layer(source, what=what, layer=layer, kinds=["Polygon"], prefer=prefer)
+    frame = read_layer(source, what=what, layer=layer, kinds=["Polygon"], fid=fid)
     what = label(source, what)
     geometry = shapely.force_2d(frame.geometry.to_numpy())
     xy, owner = shapely.get_coordinates(geometry, return_index=True)
@@ -190,6 +213,17 @@ def read_polygons(source: Any, *, what: str, layer: str | None = None, prefer: s
     return frame[~empty]
 
 
+def plane_of(layer: GeoDataFrame) -> Plane:
+    """The plane for a layer that is used without surveys."""
+    return Plane.around(shapely.get_coordinates(layer.geometry.to_numpy()), layer.crs)
+
+
+def dissolve(polygons: np.ndarray) -> shapely.Geometry:
+    """One valid shape that covers an array of polygons."""
+    polygons = repair(polygons)
+    return polygons[0] if len(polygons) == 1 else shapely.union_all(polygons)
+
+
 def write_layers(path: PathLike, layers: Mapping[str, GeoDataFrame], *, inputs: Iterable[object] = ()) -> None:
     """Write named layers to a GeoPackage, all or nothing. Other layers that it holds are kept.
 
@@ -201,6 +235,7 @@ def write_layers(path: PathLike, layers: Mapping[str, GeoDataFrame], *, inputs: 
     driver = _DRIVERS.get(path.suffix.lower())
     if driver is None or (driver != "GPKG" and len(layers) > 1):
         raise GeooccError(f"Cannot write these layers to {path}. Give a file name that ends in .gpkg.")
+    _check_name(path)
     with staged_file(path, inputs=inputs) as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "'crs' was not provided")
         try:

@@ -1,0 +1,258 @@
+"""A triangle mesh, its finite-element matrices, and its file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import shapely
+from numpy.typing import ArrayLike
+from pyproj import CRS
+from scipy import sparse
+
+from geoocc.errors import GeooccError, listing
+from geoocc.files import PathLike
+from geoocc.gis.crs import BARE, Plane, crs_name, parse_crs, same_crs, transform_geometry
+from geoocc.gis.layers import is_path, label, layer_names, read_layer, read_polygons, split_source, write_layers
+from geoocc.gis.triangles import edge_lengths, join_corners, outline_of, read_corners, signed_areas
+
+if TYPE_CHECKING:
+    from geopandas import GeoDataFrame
+
+    from geoocc.gis.locating import Locator
+
+_LAYER, _BOUNDARY_LAYER = "mesh", "mesh_boundary"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mesh:
+    """Triangles on which a spatial field is linear. Make one with `build_mesh` or `read_mesh`.
+
+    Attributes
+    ----------
+    nodes
+        (n, 2) coordinates.
+    triangles
+        (m, 3) indices into `nodes`.
+    crs
+        A projected CRS, or None for coordinates with no georeference.
+    boundary
+        The exact outline of the study area, if one was given. It only masks the maps.
+    bare
+        Whether the mesh came from shapely geometry with no CRS, and so is taken to be in the surveys' CRS.
+    """
+
+    nodes: np.ndarray
+    triangles: np.ndarray
+    crs: CRS | None = None
+    boundary: shapely.Geometry | None = None
+    bare: bool = False
+
+    def __post_init__(self) -> None:
+        nodes, triangles = np.array(self.nodes, dtype=float), np.array(self.triangles, dtype=np.int64)
+        if nodes.shape[1:] != (2,) or triangles.shape[1:] != (3,) or not triangles.size or not np.isfinite(nodes).all():
+            raise GeooccError("A mesh needs an (n, 2) array of finite coordinates and an (m, 3) array of node indices.")
+        if triangles.min() < 0 or triangles.max() >= len(nodes) or not signed_areas(nodes[triangles]).all():
+            raise GeooccError("Every triangle of a mesh must join three of its nodes that are not in line.")
+        nodes.flags.writeable = triangles.flags.writeable = False  # The matrices are cached.
+        for name, value in {"nodes": nodes, "triangles": triangles, "crs": parse_crs(self.crs)}.items():
+            object.__setattr__(self, name, value)
+
+    def __reduce__(self) -> tuple[type[Mesh], tuple[Any, ...]]:
+        return Mesh, tuple(getattr(self, field.name) for field in fields(self))
+
+    def __repr__(self) -> str:
+        edges = f"edges {self._longest_edges.min():.5g} to {self._longest_edges.max():.5g}"
+        size = f"{len(self.nodes):,} nodes, {len(self.triangles):,} triangles"
+        return f"Mesh({size}, {edges} {Plane(self.crs, self.crs).unit}, {crs_name(self.crs)})"
+
+    @cached_property
+    def _matrices(self) -> tuple[sparse.csc_array, sparse.csc_array]:
+        from skfem import Basis, ElementTriP1, MeshTri
+        from skfem.models.poisson import laplace, mass
+
+        centred = self.nodes - self.nodes.mean(axis=0)
+        basis = Basis(MeshTri(np.ascontiguousarray(centred.T), np.ascontiguousarray(self.triangles.T)), ElementTriP1())
+        return sparse.csc_array(mass.assemble(basis)), sparse.csc_array(laplace.assemble(basis))
+
+    def mass(self, lumped: bool = True) -> sparse.csc_array:
+        """The mass matrix, in squared units of the CRS. Lumped, it is diagonal and holds each node's area."""
+        mass = self._matrices[0]
+        return sparse.diags_array(mass.sum(axis=1), format="csc") if lumped else mass.copy()
+
+    def stiffness(self) -> sparse.csc_array:
+        """The stiffness matrix: integrals of products of the basis functions' gradients."""
+        return self._matrices[1].copy()
+
+    def precision(self, range: float | str, sigma: float = 1.0) -> sparse.csc_array:
+        """The precision of a Matérn field of smoothness 1 at the nodes.
+
+        Parameters
+        ----------
+        range
+            The distance at which correlation falls to 0.14: text such as "25 km", or a number in the mesh's units.
+        sigma
+            The field's marginal standard deviation.
+        """
+        plane = Plane.around(self.nodes, self.crs) if isinstance(range, str) else Plane(None, None)
+        kappa_squared = 8 / plane.distance(range, "range") ** 2
+        if not 0 < sigma < math.inf:
+            raise GeooccError(f"sigma is {sigma}, but it must be greater than zero, and finite.")
+        mass = self.mass()
+        operator = kappa_squared * mass + self.stiffness()
+        squared = operator @ sparse.diags_array(1 / mass.diagonal()) @ operator
+        return sparse.csc_array((squared + squared.T) / (8 * math.pi * kappa_squared * sigma**2))
+
+    @cached_property
+    def _locator(self) -> Locator:
+        from geoocc.gis.locating import Locator
+
+        return Locator.over(self.nodes[self.triangles])
+
+    def locate(self, xy: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The triangle under each point, and the (n, 3) weights of its corners. Off the mesh: -1, and zeros.
+
+        A point on a shared edge goes to the first of its triangles.
+        """
+        x, y = np.asarray(xy, dtype=float).reshape(-1, 2).T
+        return self._locator(x, y)
+
+    def locate_grid(self, transform: Any, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        """`locate` for the cell centres of a raster of (rows, columns) in the mesh's CRS, flattened row by row."""
+        row, column = np.arange(shape[0])[:, None] + 0.5, np.arange(shape[1]) + 0.5
+        x = (transform.c + transform.a * column) + transform.b * row
+        y = (transform.f + transform.e * row) + transform.d * column
+        return self._locator(x.ravel(), y.ravel())
+
+    def projector(self, points: Any, *, ids: ArrayLike | None = None) -> sparse.csr_array:
+        """The matrix that interpolates values at the nodes to the points.
+
+        Parameters
+        ----------
+        points
+            An (n, 2) array in the mesh's CRS, a point layer in any CRS, or surveys.
+        ids
+            Names for the points, should any be off the mesh. By default they are numbered from 1.
+        """
+        triangle, weights = self.locate(site_coordinates(points, Plane(self.crs, self.crs)))
+        if (off := np.flatnonzero(triangle < 0)).size:
+            names = off + 1 if ids is None else np.asarray(ids)[off]
+            raise GeooccError(
+                f"These points are off the mesh: {listing(names)}. "
+                "Check their coordinates and CRS, or build a mesh that covers them.",
+                () if ids is None else names,
+            )
+        entries = weights.ravel(), self.triangles[triangle].ravel(), 3 * np.arange(len(triangle) + 1)
+        projector = sparse.csr_array(entries, shape=(len(triangle), len(self.nodes)))
+        projector.sort_indices()
+        return projector
+
+    @cached_property
+    def _longest_edges(self) -> np.ndarray:
+        return edge_lengths(self.nodes[self.triangles]).max(axis=1)
+
+    def edge_length_at(self, xy: ArrayLike) -> np.ndarray:
+        """The longest edge of the triangle under each point; NaN off the mesh."""
+        triangle, _ = self.locate(xy)
+        return np.where(triangle >= 0, self._longest_edges[triangle], np.nan)
+
+    @cached_property
+    def outline(self) -> shapely.Geometry:
+        """The polygon that the whole mesh covers."""
+        return outline_of(self.nodes, self.triangles)
+
+    def to_plane(self, plane: Plane) -> Mesh:
+        """The same mesh in the coordinates of `plane`."""
+        if same_crs(self.crs, plane.crs):
+            return self
+        if self.bare and plane.source is not None and plane.source.is_projected:
+            return Mesh(self.nodes, self.triangles, plane.source, self.boundary).to_plane(plane)
+        plane.require_match(self.crs, "the mesh")
+        nodes = plane.project(self.nodes, self.crs)
+        if not np.isfinite(nodes).all():
+            raise GeooccError(f"The mesh, in {crs_name(self.crs)}, has no place in {plane.describe()}. Check its CRS.")
+        boundary = transform_geometry(np.array([self.boundary]), self.crs, plane.crs)[0]
+        return Mesh(nodes, self.triangles, plane.crs, boundary)
+
+    def to_frame(self) -> GeoDataFrame:
+        """A row per triangle, with the indices of its nodes and its longest edge."""
+        from geopandas import GeoDataFrame
+
+        columns = {f"node{corner + 1}": self.triangles[:, corner] for corner in range(3)}
+        geometry = shapely.polygons(self.nodes[self.triangles])
+        return GeoDataFrame({**columns, "longest_edge": self._longest_edges}, geometry=geometry, crs=self.crs)
+
+    def save(self, path: PathLike, *, inputs: Iterable[object] = ()) -> None:
+        """Write the layers `mesh` and `mesh_boundary` to a GeoPackage, keeping any others. `inputs` are refused."""
+        from geopandas import GeoDataFrame
+
+        path, layers = Path(path).expanduser(), {_LAYER: self.to_frame()}
+        if self.boundary is not None:
+            layers[_BOUNDARY_LAYER] = GeoDataFrame(geometry=[self.boundary], crs=self.crs)
+        elif path.is_file() and _BOUNDARY_LAYER in layer_names(path):
+            layers[_BOUNDARY_LAYER] = GeoDataFrame(geometry=[], crs=self.crs)  # An earlier mesh's must not mask this.
+        write_layers(path, layers, inputs=inputs)
+
+
+def site_coordinates(sites: Any, plane: Plane) -> np.ndarray:
+    """(n, 2) coordinates in the plane, from surveys, a layer, or an array that is already in it."""
+    if hasattr(sites, "plane"):
+        if sites.xy is None or sites.plane is None:
+            raise GeooccError("The surveys have no coordinates. Name their `x` and `y` columns, or give a point layer.")
+        return sites.xy if plane.crs is None else plane.project(sites.xy, sites.plane.crs)
+    if is_coordinates(sites):
+        xy = np.asarray(sites, dtype=float)
+        if xy.shape[-1] != 2 or xy.ndim > 2:
+            raise GeooccError(f"The points have shape {xy.shape}. Give a row per point, with x and y.")
+        return xy.reshape(-1, 2)
+    layer = read_layer(sites, what="the sites", kinds=["Point"])
+    geometry = plane.adopt(layer, label(sites, "the sites")).geometry.to_numpy()
+    if isinstance(sites, shapely.MultiPoint):
+        geometry = shapely.get_parts(geometry)
+    return shapely.bounds(shapely.centroid(geometry))[:, :2]
+
+
+def is_coordinates(sites: Any) -> bool:
+    """Whether `sites` is plain numbers, rather than a layer."""
+    return not hasattr(sites, "crs") and not is_path(sites) and np.asarray(sites).dtype.kind in "fiu"
+
+
+def read_mesh(source: Any, *, layer: str | None = None) -> Mesh:
+    """Read a saved mesh, or any layer of triangles that share their corners.
+
+    Parameters
+    ----------
+    source
+        A path or GeoDataFrame. A layer in degrees is brought into an equal-area projection.
+    layer
+        The layer to read from a file that has several.
+    """
+    if isinstance(source, Mesh):
+        return source
+    what = label(source, "the mesh")
+    frame = read_layer(source, what="the mesh", layer=layer, kinds=["Polygon"], prefer=_LAYER)
+    corners = read_corners(frame.geometry.to_numpy(), what)
+    plane = Plane(frame.crs, frame.crs)
+    if frame.crs is not None and frame.crs.is_geographic:
+        plane = Plane.around(corners, frame.crs)
+        corners = plane.project(corners, frame.crs).reshape(-1, 3, 2)
+    nodes, triangles = join_corners(corners, what)
+    boundary = _saved_boundary(source, layer, plane) if is_path(source) else None
+    return Mesh(nodes, triangles, plane.crs, boundary, BARE in frame.attrs)
+
+
+def _saved_boundary(source: PathLike, layer: str | None, plane: Plane) -> shapely.Geometry | None:
+    import pyogrio
+
+    path, options = split_source(source)
+    if options.get("layername", layer or _LAYER) != _LAYER or not {_LAYER, _BOUNDARY_LAYER} <= layer_names(path).keys():
+        return None
+    if not pyogrio.read_info(path.absolute(), layer=_BOUNDARY_LAYER)["features"]:
+        return None
+    what = "the mesh's boundary"
+    return plane.adopt(read_polygons(path, what=what, layer=_BOUNDARY_LAYER), what).union_all()

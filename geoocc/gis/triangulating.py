@@ -1,0 +1,144 @@
+"""Lay out a mesh, in units of its fine edge.
+
+The fine zone is cut from an equilateral lattice, which meets an edge limit with the fewest nodes. It is every lattice
+triangle that the region touches, so an outline of any detail is generalised without its vertices becoming nodes.
+Delaunay refinement then grades the triangles out to a rounded convex rim.
+"""
+
+import itertools
+import math
+
+import numpy as np
+import pythoncdt
+import shapely
+
+from geoocc.errors import GeooccError
+from geoocc.gis.triangles import edge_lengths, numbered_by_use, ragged_range, rim_edges
+
+ROW_HEIGHT = math.sqrt(3) / 2
+_ROW = 1 << 32  # A lattice node's key is its row times this, plus its place in the row.
+_STEP = 0.1013  # Not a round number, so that round coordinates give no ties for rounding error to break.
+_SMALLEST_ANGLE = math.radians(25)
+_ROUNDS = 100
+_POINTS_AT_ONCE = 200_000
+
+
+def triangulate(
+    region: shapely.Geometry, sites: np.ndarray, coarse: float, buffer: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and triangles with edges up to 1 over the region and sites, and up to `coarse` for `buffer` around."""
+    keys = _fine_keys(region, sites)
+    fine = _positions(keys)
+    seam = rim_edges(_lattice_triangles(keys))
+    shore = fine[np.unique(seam)]
+    rim = _rim(_hull(shapely.get_coordinates(region), sites), _hull(shore), coarse, buffer)
+    ring = len(fine) + np.arange(len(rim))
+    nodes = np.vstack([fine, rim, _seeds(rim, keys, shore, coarse)])
+    return _refine(nodes, np.vstack([seam, np.column_stack([ring, np.roll(ring, -1)])]), coarse)
+
+
+def _hull(*points: np.ndarray) -> shapely.Geometry:
+    return shapely.linestrings(np.vstack(points)).convex_hull
+
+
+def _positions(keys: np.ndarray) -> np.ndarray:
+    row = (keys + _ROW // 2) // _ROW
+    return np.column_stack([keys - row * _ROW + row / 2, row * ROW_HEIGHT])
+
+
+def _touched(xy: np.ndarray) -> np.ndarray:
+    """Keys of the corners of all lattice triangles within half a step of the points."""
+    row = xy[:, 1] / ROW_HEIGHT
+    place = xy[:, 0] - row / 2
+    # Three families of lines cut the plane into the lattice; a triangle lies in one strip of each.
+    reach = _STEP / 2 / ROW_HEIGHT * np.array([[-1], [1]])
+    strips = (np.floor(axis + reach).astype(np.int64) for axis in (place, row, place + row))
+    keys = []
+    for places, rows, diagonals in itertools.product(*strips):
+        for inverted, corners in enumerate([(0, 1, _ROW), (1, _ROW, _ROW + 1)]):
+            cells = np.unique((rows * _ROW + places)[diagonals - places - rows == inverted])
+            keys += [cells + corner for corner in corners]
+    return np.unique(np.concatenate(keys))
+
+
+def _fine_keys(region: shapely.Geometry, sites: np.ndarray) -> np.ndarray:
+    xy = np.vstack([shapely.get_coordinates(shapely.segmentize(region, _STEP)), sites])
+    batches = np.array_split(xy, len(xy) // _POINTS_AT_ONCE + 1)
+    keys = np.unique(np.concatenate([_touched(batch) for batch in batches]))
+    # The outline never crosses a row between two of these nodes, so one test settles each gap.
+    gaps = np.diff(keys) - 1
+    open_gaps = np.flatnonzero((gaps > 0) & (gaps < _ROW // 2))
+    shapely.prepare(region)
+    inside = open_gaps[shapely.contains_xy(region, _positions(keys[open_gaps] + 1))]
+    gap, place = ragged_range(gaps[inside])
+    return np.sort(np.concatenate([keys, keys[inside][gap] + 1 + place]))
+
+
+def _lattice_triangles(keys: np.ndarray) -> np.ndarray:
+    corners = np.vstack([keys[:, None] + [0, 1, _ROW], keys[:, None] + [0, _ROW, _ROW - 1]])
+    found = np.searchsorted(keys, corners).clip(max=len(keys) - 1)
+    return found[(keys[found] == corners).all(axis=1)]
+
+
+def _rim(hull: shapely.Geometry, fine_hull: shapely.Geometry, coarse: float, buffer: float) -> np.ndarray:
+    """Evenly spaced points around the buffer, far enough out that the chords between them keep its width."""
+    spacing = min(0.97 * coarse, 1.2 * max(buffer, 1))
+    grown = shapely.buffer([hull, fine_hull], [1.002 * math.hypot(buffer, spacing / 2), ROW_HEIGHT], quad_segs=16)
+    ring = shapely.orient_polygons(_hull(shapely.get_coordinates(grown))).exterior
+    start = ring.project(ring.intersection(shapely.LineString([(0, 0), (ring.length, 0)])).centroid)
+    count = math.ceil(ring.length / spacing)
+    points = shapely.line_interpolate_point(ring, (start + np.arange(count) * ring.length / count) % ring.length)
+    # Rounding leaves the triangulation the very same numbers, whatever units the region came in.
+    return np.round(shapely.get_coordinates(points) * 256) / 256
+
+
+def _seeds(rim: np.ndarray, keys: np.ndarray, shore: np.ndarray, coarse: float) -> np.ndarray:
+    """A coarse lattice over the outer zone, clear of the rim and of the fine zone."""
+    alike = coarse < 1.5  # Too close in size for grading to save nodes, so the fine lattice carries on.
+    spacing = 1.0 if alike else 0.97 * coarse
+    room = shapely.Polygon(rim).buffer(-0.503 * spacing)
+    if room.is_empty:
+        return np.empty((0, 2))
+    seed_keys = _fine_keys(shapely.transform(room, lambda xy: xy / spacing), np.empty((0, 2)))
+    seeds = spacing * _positions(np.setdiff1d(seed_keys, keys) if alike else seed_keys)
+    seeds = seeds[shapely.contains_xy(room, seeds)]
+    if alike:
+        return seeds
+    row = np.round(seeds[:, 1] / ROW_HEIGHT)
+    seeds = seeds[~np.isin(row.astype(np.int64) * _ROW + np.round(seeds[:, 0] - row / 2).astype(np.int64), keys)]
+    near, _ = shapely.STRtree(shapely.points(shore)).query(shapely.points(seeds), "dwithin", distance=0.55 * spacing)
+    return np.delete(seeds, near, axis=0)
+
+
+def _refine(nodes: np.ndarray, fixed_edges: np.ndarray, coarse: float) -> tuple[np.ndarray, np.ndarray]:
+    """Add nodes until no angle is too small and no edge too long."""
+    work = pythoncdt.Triangulation(
+        pythoncdt.VertexInsertionOrder.AUTO, pythoncdt.IntersectingConstraintEdges.NOT_ALLOWED, 0.0
+    )
+    work.insert_vertices(np.ascontiguousarray(nodes))
+    work.insert_edges(np.ascontiguousarray(fixed_edges, dtype=np.uintc))
+    for _ in range(_ROUNDS):
+        outside = work.collect_outer_triangles()
+        work.refine_triangles(10 * len(nodes), pythoncdt.RefinementCriterion.SMALLEST_ANGLE, _SMALLEST_ANGLE, outside)
+        vertices = work.vertices_array()
+        nodes = np.column_stack([vertices["x"], vertices["y"]])
+        triangles = np.delete(work.triangles_array()["vertices"].astype(np.int64), list(outside), axis=0)
+        lengths = edge_lengths(nodes[triangles])
+        if lengths.max() <= coarse * (1 + 1e-9):
+            return numbered_by_use(nodes, triangles)
+        work.insert_vertices(_splits(nodes, triangles, lengths, coarse))
+    raise GeooccError("The mesh could not be refined to its edge limits. Try a slightly different `max_edge`.")
+
+
+def _splits(nodes: np.ndarray, triangles: np.ndarray, lengths: np.ndarray, coarse: float) -> np.ndarray:
+    """Midpoints of edges that are too long, longest first. One node often mends the edges near it, so those wait."""
+    triangle, corner = np.nonzero(lengths > coarse * (1 + 1e-9))
+    order = np.argsort(-lengths[triangle, corner], kind="stable")
+    ends = np.column_stack([triangles[triangle, corner], triangles[triangle, (corner + 1) % 3]])[order]
+    busy: set[int] = set()
+    chosen = []
+    for one, other in ends.tolist():
+        if one not in busy and other not in busy:
+            busy.update((one, other))
+            chosen.append((one, other))
+    return nodes[chosen].mean(axis=1)

@@ -1,0 +1,1 @@
+"""The project file, and the work that each command does with files."""

@@ -1,0 +1,155 @@
+"""A project: surveys, layers and a model, as its file describes them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from glob import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import geoocc
+from geoocc.errors import GeooccError
+from geoocc.files import PathLike
+
+if TYPE_CHECKING:
+    from geoocc.model.design import Design
+    from geoocc.results.fit import Fit
+    from geoocc.surveys import Surveys
+
+_PATH_KEYS = ("path", "sites", "effort", "checklists", "boundary", "template")
+# What GDAL reads beside a layer. A .aux.xml can hold a CRS or a scale too.
+_COMPANIONS = (".dbf", ".shx", ".prj", ".cpg", ".tfw", ".hdr", ".gri")
+_APPENDED = (".aux.xml", ".msk", ".vat.dbf", "-wal")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Project:
+    """What `read_project` returns: the file's `path`, and each of its tables as a dictionary with absolute paths."""
+
+    path: Path
+    surveys: dict[str, Any]
+    covariates: dict[str, Any]
+    regions: dict[str, Any]
+    mesh: dict[str, Any]
+    model: dict[str, Any]
+    priors: dict[str, Any]
+    maps: dict[str, Any]
+
+    @property
+    def species(self) -> list[str] | None:
+        """The names in `detections`, if it is a list."""
+        detections = self.surveys["detections"]
+        return None if isinstance(detections, str) else list(dict.fromkeys(detections))
+
+    @property
+    def method(self) -> str:
+        return self.model.get("method", "auto")
+
+    @property
+    def seed(self) -> int:
+        return self.model.get("seed", 1)
+
+    @property
+    def map_options(self) -> dict[str, Any]:
+        """The keywords of `Fit.write_maps`. The template is not among them, because the model holds its grid."""
+        return {key: value for key, value in self.maps.items() if key != "template"}
+
+    def folder(self, out: PathLike | None = None) -> Path:
+        """Where results go: `out`, or else `results` beside the project file."""
+        return self.path.parent / "results" if out is None else Path(out).expanduser().absolute()
+
+    def for_species(self, name: str) -> Project:
+        """The same project with this one name as its `detections`."""
+        return replace(self, surveys=self.surveys | {"detections": name})
+
+    def read_surveys(self) -> Surveys:
+        """The surveys of a project with one species."""
+        from geoocc.surveys import read_surveys
+
+        if self.species == []:
+            raise GeooccError(f"{self.path}: `detections` lists no species. Name at least one.")
+        if self.species and len(self.species) > 1:
+            raise GeooccError(
+                f"{self.path} lists {len(self.species)} species, and this step takes one. Choose it with --species, "
+                "or in Python with `project.for_species(name)`."
+            )
+        return read_surveys(**(self.for_species(self.species[0]) if self.species else self).surveys)
+
+    def region_layers(self, surveys: Surveys) -> dict[str, Any]:
+        """The `regions` argument of `geoocc.fit`, with cells cut in the surveys' plane."""
+        from geoocc.gis.regions import cut_regions
+
+        return {
+            name: {"path": cut_regions(**given, plane=surveys.plane), "id": "id"} if "size" in given else given
+            for name, given in self.regions.items()
+        }
+
+    def design(self, surveys: Surveys | None = None) -> Design:
+        """The model, set up on these surveys or else on the project's own."""
+        from geoocc.model.design import build_design
+        from geoocc.results.fitting import check_settings
+
+        check_settings(self.method, self.seed)
+        surveys = self.read_surveys() if surveys is None else surveys
+        return build_design(
+            surveys,
+            covariates=self.covariates,
+            regions=self.region_layers(surveys),
+            mesh=self.mesh,
+            template=self.maps.get("template"),
+            priors=self.priors,
+            **{key: value for key, value in self.model.items() if key != "seed"},
+        )
+
+    def fit(self, surveys: Surveys | None = None) -> Fit:
+        """Fit the model, and write nothing."""
+        from geoocc.results.fitting import fit_design
+
+        fit = fit_design(self.design(surveys), self.method, self.seed)
+        fit.record["maps"] = self.map_options
+        return fit
+
+    def inputs(self) -> list[Path]:
+        """The project file and every existing file that it refers to."""
+        tables = [self.surveys, self.mesh, self.maps, *self.covariates.values(), *self.regions.values()]
+        sources = [table[key] for table in tables for key in _PATH_KEYS if isinstance(table.get(key), str)]
+        return list(dict.fromkeys([self.path, *(path for source in sources for path in layer_files(source))]))
+
+    def fingerprint(self) -> str:
+        """A digest of the settings, of the inputs' contents and of geoocc's version, leaving out `detections`."""
+        surveys = {key: value for key, value in self.surveys.items() if key != "detections"}
+        settings = [geoocc.__version__, surveys, self.covariates, self.regions, self.mesh, self.model, self.priors]
+        digest = hashlib.sha256(json.dumps([*settings, self.maps.get("template")], default=str).encode())
+        for path in self.inputs()[1:]:
+            try:
+                with path.open("rb") as file:
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
+            except OSError as error:
+                raise GeooccError(f"{path} cannot be read: {error.strerror or error}. Is it open elsewhere?") from None
+        return digest.hexdigest()
+
+
+def layer_files(source: PathLike) -> list[Path]:
+    """The files that hold a layer or table: every season's, with their companions, or all those of a folder."""
+    path = Path(str(source).partition("|")[0]).expanduser().absolute()
+    named = [path]
+    if "{season}" in str(path):
+        named = sorted(Path(path.anchor).glob(escape(str(path.relative_to(path.anchor))).replace("{season}", "*")))
+    if path.name.casefold() == "datapackage.json" or (path / "datapackage.json").is_file():
+        named = _package_files(path / "datapackage.json" if path.is_dir() else path)
+    elif path.is_dir():
+        named = sorted(path.iterdir())
+    beside = [one.with_suffix(ending) for one in named for ending in _COMPANIONS]
+    appended = [one.with_name(one.name + ending) for one in named for ending in _APPENDED]
+    return [one for one in [*named, *beside, *appended] if one.is_file() and one.stat().st_size]
+
+
+def _package_files(descriptor: Path) -> list[Path]:
+    try:
+        paths = [resource.get("path", []) for resource in json.loads(descriptor.read_bytes())["resources"]]
+        names = [name for one in paths for name in ([one] if isinstance(one, str) else one)]
+        return [descriptor, *(descriptor.parent / name for name in names)]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):  # The package's reader says what is wrong.
+        return [descriptor]

@@ -148,7 +148,8 @@ def _around_sites(xy: np.ndarray) -> shapely.Geometry:
     """The sites' convex hull, less the ground that is far from all of them."""
     cells = np.unique(np.round(xy / _SITE_CELL), axis=0) * _SITE_CELL
     near = shapely.union_all(shapely.buffer(shapely.points(cells), _REACH_OF_A_SITE, quad_segs=2))
-    return shapely.linestrings(xy).convex_hull.buffer(1e-5, quad_segs=1).intersection(near)
+    # Rounding error decides which sites of a straight row are corners of the hull, so none of them is kept.
+    return shapely.linestrings(xy).convex_hull.simplify(1e-6).buffer(1e-5, quad_segs=1).intersection(near)
 
 
 def _default_edge(region: shapely.Geometry, sites: int) -> float:

@@ -7,6 +7,7 @@ Delaunay refinement then grades the triangles out to a rounded convex rim.
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 import pythoncdt
@@ -19,6 +20,8 @@ ROW_HEIGHT = math.sqrt(3) / 2
 _ROW = 1 << 32  # A lattice node's key is its row times this, plus its place in the row.
 _STEP = 0.1013  # Not a round number, so that round coordinates give no ties for rounding error to break.
 _SMALLEST_ANGLE = math.radians(25)
+_WORTH_GRADING = 1.5  # Below this ratio of edges, carrying the fine lattice on to the rim takes fewer nodes.
+_COARSE_SHARE = 0.97
 _ROUNDS = 100
 _POINTS_AT_ONCE = 200_000
 
@@ -28,13 +31,21 @@ def triangulate(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and triangles with edges up to 1 over the region and sites, and up to `coarse` for `buffer` around."""
     keys = _fine_keys(region, sites)
-    fine = _positions(keys)
-    seam = rim_edges(_lattice_triangles(keys))
-    shore = fine[np.unique(seam)]
+    shore = _positions(keys[np.unique(_seam(keys))])
     rim = _rim(_hull(shapely.get_coordinates(region), sites), _hull(shore), coarse, buffer)
-    ring = len(fine) + np.arange(len(rim))
-    nodes = np.vstack([fine, rim, _seeds(rim, keys, shore, coarse)])
-    return _refine(nodes, np.vstack([seam, np.column_stack([ring, np.roll(ring, -1)])]), coarse)
+    if coarse < _WORTH_GRADING:
+        keys = np.union1d(keys, _keys_within(rim, 1.0))
+    ring = np.arange(len(rim))
+    # Lattice edges are all near their limit, so one split edge would unravel the rest if their seams were not fixed.
+    nodes = [rim, _positions(keys)]
+    fixed_edges = [np.column_stack([ring, np.roll(ring, -1)]), len(rim) + _seam(keys)]
+    if coarse >= _WORTH_GRADING:
+        spacing = _COARSE_SHARE * coarse
+        seeds = _clear_of(keys, shore, _keys_within(rim, spacing), spacing)
+        core = np.delete(np.arange(len(seeds)), _seam(seeds).ravel())  # Its outermost row gives way to the grading.
+        nodes.append(spacing * _positions(seeds))
+        fixed_edges.append(len(rim) + len(keys) + core[_seam(seeds[core])])
+    return _refine(np.vstack(nodes), np.vstack(fixed_edges), coarse)
 
 
 def _hull(*points: np.ndarray) -> shapely.Geometry:
@@ -74,15 +85,16 @@ def _fine_keys(region: shapely.Geometry, sites: np.ndarray) -> np.ndarray:
     return np.sort(np.concatenate([keys, keys[inside][gap] + 1 + place]))
 
 
-def _lattice_triangles(keys: np.ndarray) -> np.ndarray:
+def _seam(keys: np.ndarray) -> np.ndarray:
+    """The outer edges of the lattice triangles among these nodes."""
     corners = np.vstack([keys[:, None] + [0, 1, _ROW], keys[:, None] + [0, _ROW, _ROW - 1]])
     found = np.searchsorted(keys, corners).clip(max=len(keys) - 1)
-    return found[(keys[found] == corners).all(axis=1)]
+    return rim_edges(found[(keys[found] == corners).all(axis=1)])
 
 
 def _rim(hull: shapely.Geometry, fine_hull: shapely.Geometry, coarse: float, buffer: float) -> np.ndarray:
     """Evenly spaced points around the buffer, far enough out that the chords between them keep its width."""
-    spacing = min(0.97 * coarse, 1.2 * max(buffer, 1))
+    spacing = min(_COARSE_SHARE * coarse, 1.2 * max(buffer, 1))
     grown = shapely.buffer([hull, fine_hull], [1.002 * math.hypot(buffer, spacing / 2), ROW_HEIGHT], quad_segs=16)
     ring = shapely.orient_polygons(_hull(shapely.get_coordinates(grown))).exterior
     start = ring.project(ring.intersection(shapely.LineString([(0, 0), (ring.length, 0)])).centroid)
@@ -92,27 +104,28 @@ def _rim(hull: shapely.Geometry, fine_hull: shapely.Geometry, coarse: float, buf
     return np.round(shapely.get_coordinates(points) * 256) / 256
 
 
-def _seeds(rim: np.ndarray, keys: np.ndarray, shore: np.ndarray, coarse: float) -> np.ndarray:
-    """A coarse lattice over the outer zone, clear of the rim and of the fine zone."""
-    alike = coarse < 1.5  # Too close in size for grading to save nodes, so the fine lattice carries on.
-    spacing = 1.0 if alike else 0.97 * coarse
-    room = shapely.Polygon(rim).buffer(-0.503 * spacing)
+def _keys_within(rim: np.ndarray, spacing: float) -> np.ndarray:
+    """The nodes of a lattice of this spacing that lie well inside the rim."""
+    room = shapely.Polygon(rim / spacing).buffer(-0.503)
     if room.is_empty:
-        return np.empty((0, 2))
-    seed_keys = _fine_keys(shapely.transform(room, lambda xy: xy / spacing), np.empty((0, 2)))
-    seeds = spacing * _positions(np.setdiff1d(seed_keys, keys) if alike else seed_keys)
-    seeds = seeds[shapely.contains_xy(room, seeds)]
-    if alike:
-        return seeds
-    row = np.round(seeds[:, 1] / ROW_HEIGHT)
-    seeds = seeds[~np.isin(row.astype(np.int64) * _ROW + np.round(seeds[:, 0] - row / 2).astype(np.int64), keys)]
-    near, _ = shapely.STRtree(shapely.points(shore)).query(shapely.points(seeds), "dwithin", distance=0.55 * spacing)
-    return np.delete(seeds, near, axis=0)
+        return np.empty(0, dtype=np.int64)
+    keys = _fine_keys(room, np.empty((0, 2)))
+    return keys[shapely.contains_xy(room, _positions(keys))]
+
+
+def _clear_of(fine_keys: np.ndarray, shore: np.ndarray, keys: np.ndarray, spacing: float) -> np.ndarray:
+    """The coarse nodes outside the fine zone, and so far from it that no edges of the two lattices can cross."""
+    xy = spacing * _positions(keys)
+    row = np.round(xy[:, 1] / ROW_HEIGHT).astype(np.int64)
+    covered = np.isin(row * _ROW + np.round(xy[:, 0] - row / 2).astype(np.int64), fine_keys)
+    clearance = 0.553 * math.hypot(spacing, 1)
+    covered[shapely.STRtree(shapely.points(shore)).query(shapely.points(xy), "dwithin", distance=clearance)[0]] = True
+    return keys[~covered]
 
 
 def _refine(nodes: np.ndarray, fixed_edges: np.ndarray, coarse: float) -> tuple[np.ndarray, np.ndarray]:
     """Add nodes until no angle is too small and no edge too long."""
-    work = pythoncdt.Triangulation(
+    work: Any = pythoncdt.Triangulation(
         pythoncdt.VertexInsertionOrder.AUTO, pythoncdt.IntersectingConstraintEdges.NOT_ALLOWED, 0.0
     )
     work.insert_vertices(np.ascontiguousarray(nodes))

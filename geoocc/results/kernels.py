@@ -1,0 +1,222 @@
+"""Arithmetic on all the draws of one place at a time, which stay in the processor's nearest cache.
+
+A program is a list of instructions over registers, each of which holds one value per draw. Every loop over draws is
+plain enough to vectorise. Nothing that a place's result depends on is carried over from the place before.
+"""
+
+import math
+
+import numpy as np
+
+from geoocc.inference.compiled import kernel
+
+SUM, SIGMOID, COMPLEMENT, CARRY, EQUILIBRIUM, DIFFERENCE, LOGIT, SUMMARISE, SHARE_NEGATIVE, ACCUMULATE = range(10)
+"""From SUMMARISE on, an instruction's target is an output, not a register."""
+
+_KEY_LIMIT = 2**30
+_f = np.float32
+
+
+@kernel
+def run(
+    program: np.ndarray,
+    table: np.ndarray,
+    index: np.ndarray,
+    weight: np.ndarray,
+    registers: np.ndarray,
+    known: np.ndarray,
+    keys: np.ndarray,
+    hints: np.ndarray,
+    picked: np.ndarray,
+    summaries: np.ndarray,
+    group: np.ndarray,
+    area: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    """Run the program at each place.
+
+    Parameters
+    ----------
+    program
+        Rows of operation, target, three registers, and the range of rows of `index` and `weight` that a SUM adds.
+    index, weight
+        A column per place. A NaN weight leaves untouched every output that depends on it.
+    registers, known, keys, hints, picked
+        Scratch. Register 0 holds zeros, and is known.
+    summaries
+        Outputs by five statistics by places.
+    group, area, totals
+        ACCUMULATE adds area times each draw, and then the area itself, to `totals[group, output]`.
+    """
+    draws = table.shape[1]
+    for place in range(index.shape[1]):
+        for line in range(len(program)):
+            operation, to = program[line, 0], program[line, 1]
+            a, b, c = program[line, 2], program[line, 3], program[line, 4]
+            sound = known[a] and known[b] and known[c]
+            count = 0
+            for row in range(program[line, 5], program[line, 6]):
+                picked[count] = row
+                count += weight[row, place] != 0
+                sound &= abs(weight[row, place]) < 1e18
+            if operation < SUMMARISE:
+                known[to] = sound
+            if not sound:
+                continue
+            if operation == SUM:
+                _weighted_sum(table, index, weight, place, picked, count, registers, a, to)
+            elif operation in (SIGMOID, COMPLEMENT):
+                scale = _f(-math.log2(math.e) if operation == SIGMOID else math.log2(math.e))
+                for draw in range(draws):
+                    registers[to, draw] = _f(1) / (_f(1) + _power_of_two(scale * registers[a, draw]))
+            elif operation == CARRY:
+                for draw in range(draws):
+                    gain = registers[b, draw]
+                    registers[to, draw] = gain + registers[a, draw] * (_f(1) - registers[c, draw] - gain)
+            elif operation == EQUILIBRIUM:
+                for draw in range(draws):
+                    registers[to, draw] = registers[a, draw] / (registers[a, draw] + registers[b, draw])
+            elif operation == DIFFERENCE:
+                for draw in range(draws):
+                    registers[to, draw] = registers[a, draw] - registers[b, draw]
+            elif operation == LOGIT:
+                for draw in range(draws):
+                    registers[to, draw] = _logit(registers[a, draw])
+            elif operation == SUMMARISE:
+                _summarise(registers, a, b, keys, hints, summaries, to, place)
+            elif operation == SHARE_NEGATIVE:
+                below = np.int32(0)
+                for draw in range(draws):
+                    below = np.int32(below + (registers[a, draw] < 0))
+                summaries[to, 0, place] = below / draws
+            else:
+                zone, size = group[place], area[place]
+                for draw in range(draws):
+                    totals[zone, to, draw] += size * registers[a, draw]
+                totals[zone, to, draws] += size
+
+
+@kernel
+def _weighted_sum(
+    table: np.ndarray,
+    index: np.ndarray,
+    weight: np.ndarray,
+    place: int,
+    picked: np.ndarray,
+    count: int,
+    registers: np.ndarray,
+    base: int,
+    to: int,
+) -> None:
+    """Three rows at a time, as a field has them. A missing row is the first again, with no weight."""
+    for draw in range(table.shape[1]):
+        registers[to, draw] = registers[base, draw]
+    for first in range(0, count, 3):
+        i, j, k = picked[first], picked[min(first + 1, count - 1)], picked[min(first + 2, count - 1)]
+        u, v, w = weight[i, place], weight[j, place] * _f(j != i), weight[k, place] * _f(k != j)
+        i, j, k = index[i, place], index[j, place], index[k, place]
+        for draw in range(table.shape[1]):
+            registers[to, draw] += u * table[i, draw] + v * table[j, draw] + w * table[k, draw]
+
+
+@kernel
+def _power_of_two(x: np.float32) -> np.float32:
+    """Within four parts in a million. Powers stop at 36, short of the tiny numbers that processors are slow with."""
+    x = x if x < _f(36) else _f(36)
+    x = x if x > _f(-36) else _f(-36)
+    whole = np.rint(x)
+    part = x - whole
+    series = _f(1) + part * (_f(0.69312420) + part * (_f(0.24022349) + part * (_f(0.05590643) + part * _f(0.00966637))))
+    return np.int32(_f(series).view(np.int32) + (np.int32(whole) << 23)).view(np.float32)
+
+
+@kernel
+def _logit(p: np.float32) -> np.float32:
+    """The odds' exponent is read from their bits, and the rest is a series for the inverse hyperbolic tangent."""
+    rest = _f(1) - p
+    bits = _f((p if p > _f(1e-12) else _f(1e-12)) / (rest if rest > _f(6e-8) else _f(6e-8))).view(np.int32)
+    exponent = np.int32(np.int32(bits - 0x3F3504F3) >> 23)
+    mantissa = np.int32(bits - (exponent << 23)).view(np.float32)
+    s = (mantissa - _f(1)) / (mantissa + _f(1))
+    return _f(exponent) * _f(math.log(2)) + s * (_f(2) + s * s * (_f(2 / 3) + s * s * _f(0.41)))
+
+
+@kernel
+def _moments(registers: np.ndarray, row: int) -> tuple[np.float32, np.float32]:
+    """The mean's distance from the first draw, and the SD."""
+    shift, total, square, draws = registers[row, 0], _f(0), _f(0), registers.shape[1]
+    for draw in range(draws):
+        excess = registers[row, draw] - shift
+        total += excess
+        square += excess * excess
+    total /= _f(draws)
+    return total, _f(math.sqrt(abs(square / _f(draws) - total * total)))
+
+
+@kernel
+def _summarise(
+    registers: np.ndarray,
+    row: int,
+    order: int,
+    keys: np.ndarray,
+    hints: np.ndarray,
+    summaries: np.ndarray,
+    output: int,
+    place: int,
+) -> None:
+    """The mean, SD and three order statistics of `row`, which are sought in `order`, an increasing function of it.
+
+    Each draw gets a distinct integer key: its standardised value, with its own number in the lowest bits.
+    """
+    draws = len(keys)
+    offset, spread = _moments(registers, row)
+    summaries[output, 0, place], summaries[output, 1, place] = registers[row, 0] + offset, spread
+    if order != row:
+        offset, spread = _moments(registers, order)
+    numbering = 1
+    while numbering < draws:
+        numbering *= 2
+    unit = 0.9 * _KEY_LIMIT / math.sqrt(draws)  # no draw is further from the mean than the root of their number
+    scale, shift = _f(unit / spread if 1e-15 < spread < 1e18 else 0), registers[order, 0]
+    for draw in range(draws):
+        keys[draw] = np.int32((registers[order, draw] - shift) * scale - offset * scale) & -numbering | draw
+    least = _f(-np.inf)
+    for which in range(3):
+        rank = round((0.025 + 0.475 * which) * (draws - 1))
+        stride = unit / (draws * (0.4 if which == 1 else 0.06))
+        hints[output, which] = key = _select(keys, rank, hints[output, which], stride)
+        summaries[output, 2 + which, place] = least = max(least, registers[row, key & (numbering - 1)])
+
+
+@kernel
+def _select(keys: np.ndarray, rank: int, guess: int, stride: float) -> int:
+    """The key that has `rank` others below it. `guess` and `stride`, the usual gap near it, only affect the speed."""
+    low, high, at_low, at_high = -_KEY_LIMIT, _KEY_LIMIT, 0, len(keys)
+    while True:
+        count, level = np.int32(0), np.int32(guess)
+        for draw in range(len(keys)):
+            count = np.int32(count + (keys[draw] <= level))
+        miss = rank + 0.5 - count
+        if abs(miss) < 3 or high - low < 2:
+            break
+        if miss > 0:
+            low, at_low = guess, count
+        else:
+            high, at_high = guess, count
+        if low > -_KEY_LIMIT and high < _KEY_LIMIT:
+            step = low + (high - low) * min(max((rank + 0.5 - at_low) / (at_high - at_low), 0.05), 0.95)
+        else:
+            step, stride = guess + miss * stride, 2 * stride
+        guess = int(step) if low + 1 < step < high - 1 else (low + high) // 2
+    # Unsigned differences wrap round, so the least is that to the next key up, and the greatest to the next down.
+    for _ in range(int(miss + 0.5)):
+        gap, level = np.uint32(0xFFFFFFFF), np.int32(guess + 1)
+        for draw in range(len(keys)):
+            gap = min(gap, np.uint32(keys[draw] - level))
+        guess = level + np.int32(gap)
+    for again in range(int(0.5 - miss)):
+        gap, level = np.uint32(0), np.int32(guess + (again == 0))
+        for draw in range(len(keys)):
+            gap = max(gap, np.uint32(keys[draw] - level))
+        guess = level + np.int32(gap)
+    return guess

@@ -1,0 +1,163 @@
+"""Mean occupancy over polygons, averaged within each draw so that the intervals are joint."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import shapely
+from geopandas import GeoDataFrame
+
+from geoocc import progress
+from geoocc.cluster import distribute
+from geoocc.errors import GeooccError
+from geoocc.gis.crs import BARE, Plane, transform_geometry
+from geoocc.gis.footprints import _cells_under, _on_lattice, site_points
+from geoocc.gis.grid import Grid
+from geoocc.gis.layers import label, read_polygons
+from geoocc.gis.regions import read_regions
+from geoocc.gis.resample import _area, ground_steps
+from geoocc.results import kernels
+from geoocc.results.canvas import Canvas
+from geoocc.results.fit import Fit
+from geoocc.results.forecasts import chosen_seasons, season_label, season_pair
+from geoocc.results.prediction import STATISTICS, Predictor, Unseen, warn_unseen
+from geoocc.results.quantities import Quantities
+from geoocc.results.scores import statistics
+from geoocc.results.sources import Places, Sources
+
+_CELLS_IN_ALL, _CELLS_PER_ZONE = 2_000_000, (2_000, 250_000)  # beyond these, cells are sampled on a coarser lattice
+_CELLS_FOR_TREND = 10_000
+_BATCH_CELLS, _BATCH_MEANS = 50_000, 1_000
+
+
+class _Sample(NamedTuple):
+    """Cells of the template's lattice under a polygon, and how much of each it covers."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    cover: np.ndarray
+
+
+def summarise_zones(
+    fit: Fit,
+    polygons: Any,
+    *,
+    id: str | None = None,
+    seasons: Any = None,
+    change: Any = None,
+    covariates: Mapping[str, Any] | None = None,
+) -> GeoDataFrame:
+    """A row per `zone` and `season`, in the polygons' CRS, with the statistics and the `mapped_share` of its area.
+
+    With several seasons, each row also has its `change` since the season `change_from`, with `change_sd`,
+    `change_lower`, `change_median` and `change_upper`, and `p_decline`. That season is the first of `change`, or
+    else of `seasons`.
+    """
+    model, canvas = fit.model, Canvas.of(fit, Sources.of(fit.model, covariates))
+    assert model.plane is not None
+    pair = () if change is None else season_pair(model, change)
+    chosen = sorted({*pair, *(chosen_seasons(model, seasons) if seasons is not None or not pair else ())})
+    layer = read_polygons(polygons, what="the zones", fid=str(id).casefold() == "fid")
+    if layer.attrs.pop(BARE, False):
+        layer = layer.set_crs(model.plane.source)
+    model.plane.require_match(layer.crs, label(polygons, "the zones"))
+    zones = read_regions(layer, id=id, plane=Plane(layer.crs, layer.crs))
+    shapes = transform_geometry(zones.geometry, layer.crs, canvas.grid.crs)
+    base = pair[0] if pair else chosen[0] if len(chosen) > 1 else None
+    table = _summarise(fit, canvas, shapes, chosen, base, int(np.clip(_CELLS_IN_ALL / len(shapes), *_CELLS_PER_ZONE)))
+    if not table["mapped_share"].any():
+        raise GeooccError(f"None of {label(polygons, 'the zones')} lies on the map. Check their CRS and position.")
+    table.insert(0, "zone", np.repeat(zones.ids, len(chosen)))
+    return GeoDataFrame(table, geometry=np.repeat(zones.geometry, len(chosen)), crs=layer.crs)
+
+
+def season_trend(fit: Fit) -> pd.DataFrame:
+    """Mean occupancy in each season over the boundary, or else over the sites' convex hull, as for a zone.
+
+    Raises `GeooccError` if occupancy cannot be mapped.
+    """
+    model, canvas = fit.model, Canvas.of(fit, Sources.of(fit.model))
+    assert model.plane is not None and fit.site_geometry is not None
+    if (area := model.mesh.boundary if model.mesh else None) is None:
+        sites = transform_geometry(fit.site_geometry, model.plane.source, model.plane.crs)
+        area = shapely.convex_hull(shapely.multipoints(shapely.get_coordinates(sites)))
+        area = area if area.area else area.buffer(area.length / 100 or 1)
+    shapes, chosen = transform_geometry(np.array([area]), model.plane.crs, canvas.grid.crs), chosen_seasons(model, None)
+    return _summarise(fit, canvas, shapes, chosen, 0 if len(chosen) > 1 else None, _CELLS_FOR_TREND)
+
+
+def _summarise(
+    fit: Fit, canvas: Canvas, shapes: np.ndarray, seasons: list[int], base: int | None, budget: int
+) -> pd.DataFrame:
+    quantities = Quantities(canvas.sources)
+    steps = [quantities.get("occupancy", season) for season in seasons]
+    # Each change is averaged over the cells that have both seasons, so that a cloud in one is not taken for a trend.
+    changes = [None if base is None else quantities.change(base, season) for season in seasons]
+    steps += [step for step in changes if step is not None]
+    predictor = Predictor(fit, quantities, [(kernels.ACCUMULATE, step) for step in steps])
+    unseen: Unseen = Counter()
+    parts: list[np.ndarray] = []
+    for found, met in distribute(
+        _average, _batches(canvas.grid, shapes, budget, len(steps)), shared=(canvas, predictor)
+    ):
+        parts.append(found)
+        unseen += met
+        progress.report("Zones", sum(map(len, parts)) / len(shapes))
+    warn_unseen(unseen, "sampled cells")
+    found = np.concatenate(parts)
+    table = pd.DataFrame(found[:, : len(seasons), :6].reshape(-1, 6), columns=[*STATISTICS, "mapped_share"])
+    table.insert(0, "season", np.tile([season_label(fit.model, season) for season in seasons], len(shapes)))
+    if base is not None:
+        differences = np.full((len(shapes), len(seasons), 7), np.nan)
+        differences[:, [step is not None for step in changes]] = found[:, len(seasons) :]
+        names = ["change", *(f"change_{name}" for name in STATISTICS[1:]), "p_decline"]
+        table["change_from"] = season_label(fit.model, base)
+        table[names] = np.delete(differences, 5, axis=2).reshape(-1, 6)
+    return table
+
+
+def _batches(grid: Grid, shapes: np.ndarray, budget: int, outputs: int) -> Iterator[list[_Sample]]:
+    batch, cells = [], 0
+    for shape in shapes:
+        batch.append(_sample(grid, shape, budget))
+        if (cells := cells + len(batch[-1].rows)) >= _BATCH_CELLS or len(batch) * outputs >= _BATCH_MEANS:
+            yield batch
+            batch, cells = [], 0
+    if batch:
+        yield batch
+
+
+def _sample(grid: Grid, shape: shapely.Geometry, budget: int) -> _Sample:
+    """All the cells under a polygon, or the middle one of each square of so many that the budget is kept."""
+    lattice = Grid((1, 0, 0, 0, 1, 0), grid.width, grid.height, None)
+    if not np.isfinite(shapely.get_coordinates(shape)).all():
+        return _Sample(np.array([-1]), np.array([-1]), np.ones(1))
+    placed = _on_lattice(grid, np.array([shape]))
+    cells = max(placed[0].area, placed[0].envelope.area / 100)
+    side = 2 * math.ceil((math.sqrt(cells / budget) - 1) / 2) + 1
+    pieces = list(_cells_under(replace(lattice, transform=(side, 0, 0, 0, side, 0)), placed))
+    _, rows, columns, cover = map(np.concatenate, zip(*pieces, strict=True))
+    if not len(rows):  # so thin that it slipped between the samples
+        return _Sample(*np.floor(site_points(placed)).astype(np.int64).T[::-1], np.ones(1))  # type: ignore[call-arg]
+    if side == 1:
+        return _Sample(rows, columns, cover)
+    return _Sample(rows * side + side // 2, columns * side + side // 2, cover)
+
+
+def _average(shared: tuple[Canvas, Predictor], batch: list[_Sample]) -> tuple[np.ndarray, Unseen]:
+    """Zones by outputs by the statistics, the share of the area that has a value, and the chance of a negative mean."""
+    (canvas, predictor), zone = shared, np.repeat(np.arange(len(batch)), [len(one.rows) for one in batch])
+    rows, columns, area = map(np.concatenate, zip(*batch, strict=True))
+    if canvas.grid.crs is not None:
+        area = np.nan_to_num(area * _area(*ground_steps(canvas.grid, np.column_stack([rows, columns]) + 0.5)))
+    held, whole = canvas.holds(rows, columns), np.bincount(zone, area)
+    rows, columns = rows[held], columns[held]
+    places = Places.in_cells(canvas.sources, canvas.grid, rows, columns, numbers=7 * rows + columns)
+    means, mapped, unseen = predictor.averages(places, zone[held], area[held], len(batch))
+    share = np.minimum(mapped / np.maximum(whole, 1e-300)[:, None], 1)
+    decline = np.where(mapped > 0, (means < 0).mean(axis=-1), np.nan)
+    return np.stack([*statistics(means).values(), share, decline], axis=-1), unseen

@@ -1,11 +1,209 @@
 """The pass-or-fail list that follows every fit."""
 
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from geoocc.errors import listing
+from geoocc.gis.triangles import edge_lengths
+from geoocc.inference.methods import DOUBT
 from geoocc.model.design import Design
+from geoocc.model.latent import diameter
+from geoocc.model.terms import Spatial
+from geoocc.results.estimability import led_by_prior, unbounded
 from geoocc.results.fit import Fit
+from geoocc.results.residuals import MORAN_SITES, morans_i, predictive_test, quantile_residuals
+
+Check = dict[str, Any]
+
+R_HAT, EFFECTIVE_SIZE = 1.05, 100
+EDGES_PER_RANGE = 3
+REPEATS = 10
+LEVEL = 0.005  # of each statistical test
+# A large survey makes any flaw significant, so a failure must also be at least this big.
+_DISPERSION, _MISCOUNT, _MORAN = 1.05, 0.1, 0.01
+_FEWEST_SITES = 20  # for Moran's I
 
 
 def run_checks(design: Design, fit: Fit) -> None:
-    """Fill `fit.record["checks"]`."""
-    passed = fit.record["converged"]
-    message, advice = ("The fit converged.", "") if passed else ("The fit did not converge.", "Simplify the model.")
-    fit.record["checks"].append({"name": "convergence", "passed": passed, "message": message, "advice": advice})
+    """Fill the record's `checks`, `posterior_predictive` and `moran`, and add `residual` to `fit.cells`."""
+    random, draws = np.random.default_rng([fit.record["seed"], 1]), fit.draws
+    if design.flat:  # under separation, draws from the asymptotic normal mean nothing
+        draws = np.broadcast_to(draws.mean(axis=1, keepdims=True, dtype=float), draws.shape)
+    fit.cells["residual"] = quantile_residuals(design.histories, draws[:, 0], random)[design.cells.surveyed]
+    fit.record["checks"] = [
+        _convergence(fit),
+        *_approximation(fit),
+        *_fields(design, fit),
+        *([] if design.flat else [_priors(design, fit)]),
+        _separation(design, fit),
+        _repeats(fit),
+        *_histories(design, fit, draws, random),
+        *_autocorrelation(design, fit, random),
+    ]
+
+
+def _check(name: str, passed: Any, message: str, advice: str) -> Check:
+    return {"name": name, "passed": bool(passed), "message": message, "advice": "" if passed else advice}
+
+
+def _convergence(fit: Fit) -> Check:
+    passed, found, detail = fit.record["converged"], fit.record["diagnostics"], ""
+    if fit.record["method"] == "mcmc":
+        passed = passed and found["r_hat"] < R_HAT and found["effective_size"] >= EFFECTIVE_SIZE
+        detail = (
+            f" The worst R-hat is {found['r_hat']:.3f} (it should be under {R_HAT}), and the least effective sample "
+            f"size is {found['effective_size']:,.0f} (it should be {EFFECTIVE_SIZE} or more)."
+        )
+    advice = "Do not rely on these estimates. Remove the terms that the data say least about, or give firmer priors."
+    if fit.record["requested_method"] != "mcmc":
+        advice += ' Or try method = "mcmc", which keeps sampling for longer.'
+    return _check("convergence", passed, f"The fit {'converged' if passed else 'did not converge'}.{detail}", advice)
+
+
+def _approximation(fit: Fit) -> Iterator[Check]:
+    if fit.record["method"] == "laplace":
+        passed = (doubt := fit.record["diagnostics"]["doubt"]) <= DOUBT
+        yield _check(
+            "approximation",
+            passed,
+            f"The data are {'rich enough' if passed else 'too sparse'} for the Laplace approximation: the logits' "
+            f"typical variance is {doubt:.2f}, and the limit is {DOUBT}.",
+            'Intervals may be too narrow. Set method = "mcmc", which is exact but slower.',
+        )
+
+
+def _fields(design: Design, fit: Fit) -> Iterator[Check]:
+    model, xy = design.model, design.surveys.xy
+    ranges = {
+        f"{part.name} {term.name}": float(np.median(fit.hyperparameters[term.first_hyperparameter]))
+        for part, term in model.terms
+        if isinstance(term, Spatial)
+    }
+    if not ranges:
+        return
+    assert model.mesh is not None and model.plane is not None and xy is not None
+    mesh, show, extent = model.mesh, model.plane.format, diameter(xy)
+    edge = float(np.median(edge_lengths(mesh.nodes[mesh.triangles[mesh.locate(xy)[0]]])))
+    name, shortest = min(ranges.items(), key=lambda item: item[1])
+    yield _check(
+        "mesh",
+        shortest >= EDGES_PER_RANGE * edge,
+        f"The range of {name}, {show(shortest)}, spans {shortest / edge:.1f} mesh edges at the sites, where they are "
+        f"about {show(edge)} long. It should span at least {EDGES_PER_RANGE}.",
+        f"The mesh is too coarse to draw this field. Set max_edge to {show(float(f'{shortest / 5:.2g}'))} or less. If "
+        "the range then shrinks again, the variation is between single sites, and iid() describes it better.",
+    )
+    name, longest = max(ranges.items(), key=lambda item: item[1])
+    yield _check(
+        "range",
+        longest <= extent,
+        f"The range of {name}, {show(longest)}, is {'within' if longest <= extent else 'beyond'} the extent of the "
+        f"sites, {show(extent)}.",
+        "Such a field is only a broad trend, so its range and sigma cannot be told apart. Put the coordinates or a "
+        "covariate with that trend in the formula, or remove the field.",
+    )
+
+
+def _priors(design: Design, fit: Fit) -> Check:
+    uninformed, pulled = led_by_prior(design, fit)
+    found = [f"The data add little to the prior for: {listing(uninformed)}."] * bool(uninformed)
+    found += [f"The prior pulls against the data for: {listing(pulled)}."] * bool(pulled)
+    return _check(
+        "priors",
+        not found,
+        " ".join(found) or "The data, and not the priors, decide the estimates that matter.",
+        "Do not report these as findings. Check that their priors say what you believe, in the right units, and fit "
+        "again with wider ones to see whether the map changes. Remove a term that the data cannot inform.",
+    )
+
+
+def _separation(design: Design, fit: Fit) -> Check:
+    pinned, names = unbounded(design, fit)
+    found = [
+        f"The data push {part} to {value} everywhere, so it cannot be estimated." for part, value in pinned.items()
+    ]
+    if names:
+        found.append(
+            f"These cannot be estimated from the data, which set no limit on them: {listing(names)}. Usually a "
+            "covariate or class separates the sites or visits with detections from those without."
+        )
+    meaning = (
+        'Their estimates, standard errors and maps mean nothing; method = "auto" keeps them finite.'
+        if design.flat
+        else "Their size, and the map where they apply, come from the prior."
+    )
+    return _check(
+        "separation",
+        not found,
+        " ".join(found) or "No sign of separation, or of a probability pinned at 0 or 1.",
+        f"{meaning} Merge classes in which the species was always or never found, remove a covariate that gives away "
+        "the result, or add sites and visits.",
+    )
+
+
+def _repeats(fit: Fit) -> Check:
+    seen, repeats = (int((fit.cells["detections"] >= least).sum()) for least in (1, 2))
+    return _check(
+        "repeat detections",
+        repeats >= min(REPEATS, max(seen / 2, 3)),
+        f"The species was detected more than once at {repeats:,} of the {seen:,} {_units(fit)} where it was found.",
+        "That is too few repeat detections to tell a rare species from one that is hard to detect, so the level of "
+        "occupancy is uncertain. Add visits, keep the detection formula simple, or give detection a prior from another "
+        "study.",
+    )
+
+
+def _units(fit: Fit) -> str:
+    return "sites" if len(fit.model.seasons) == 1 else "site-seasons"
+
+
+def _histories(design: Design, fit: Fit, draws: np.ndarray, random: np.random.Generator) -> Iterator[Check]:
+    if fit.cells["trials"].max() < 2:
+        return
+    test = fit.record["posterior_predictive"] = predictive_test(design.histories, design.cells.surveyed, draws, random)
+    found = []
+    if test["dispersion_p_value"] < LEVEL and test["dispersion"] > _DISPERSION:
+        found.append(
+            f"Where the species was found, the number of detections varies {test['dispersion']:.2f} times as much as "
+            f"the model expects ({_chance(test['dispersion_p_value'])})."
+        )
+    missed = [row for row in test["counts"] if abs(row["observed"] - row["replicated"]) > _MISCOUNT * row["replicated"]]
+    if missed and (worst := min(missed, key=lambda row: row["p_value"]))["p_value"] < LEVEL / len(test["counts"]):
+        found.append(
+            f"The number of detections is {worst['detections']} at {worst['observed']:,} {_units(fit)}, but at about "
+            f"{worst['replicated']:,.0f} in surveys simulated from the model."
+        )
+    yield _check(
+        "detection histories",
+        not found,
+        " ".join(found) or "Surveys simulated from the model have detection histories like the real ones.",
+        "Detection probably differs between sites in a way that the model lacks, which makes occupancy come out too "
+        f"low. Add covariates or iid({design.surveys.site_column or 'site'}) to the detection formula. If visits "
+        "follow each other closely, merge them into longer occasions.",
+    )
+
+
+def _autocorrelation(design: Design, fit: Fit, random: np.random.Generator) -> Iterator[Check]:
+    xy, site = design.surveys.xy, fit.cells["site"].to_numpy()
+    if xy is None or len(xy) < _FEWEST_SITES or not np.ptp(xy, axis=0).any():
+        return
+    by_site = np.bincount(site, fit.cells["residual"]) / np.sqrt(np.bincount(site))
+    sample = np.sort(random.permutation(len(xy))[:MORAN_SITES])
+    test = fit.record["moran"] = morans_i(xy[sample], by_site[sample])
+    passed = test["p_value"] >= LEVEL or test["i"] < _MORAN
+    has_field = any(isinstance(term, Spatial) for _, term in design.model.terms)
+    remedy = "a finer mesh, or spatial() in the other formula" if has_field else "spatial() in the occupancy formula"
+    yield _check(
+        "spatial autocorrelation",
+        passed,
+        f"The residuals of neighbouring sites are {'no more' if passed else 'more'} alike than chance allows "
+        f"(Moran's I = {test['i']:.3f}, {_chance(test['p_value'])}).",
+        "The model misses a spatial pattern, so its intervals are too narrow. Map the residuals to look for a missing "
+        f"covariate, or try {remedy}.",
+    )
+
+
+def _chance(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"

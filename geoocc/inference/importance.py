@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import gammaln, logsumexp, softmax
 
 from geoocc import parallel
-from geoocc.inference.integration import Peak
 from geoocc.inference.problem import DRAWS, Posterior, Problem
+from geoocc.inference.search import Peak
 from geoocc.inference.weights import effective_size, pareto_smooth, resample
 
 

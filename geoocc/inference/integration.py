@@ -1,131 +1,52 @@
 """The Laplace approximation, integrated over the hyperparameters.
 
-Their log posterior and its gradient are evaluated at a few points around its mode. A Gaussian process through those
-gives a cheap copy of it to sample from, and the unknowns are drawn at points that stand for that sample.
+A Gaussian process through the values and gradients on the star gives a cheap copy of their posterior to sample from.
+The unknowns are then drawn at a few points that stand for that sample.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logsumexp, ndtri
 
 from geoocc import parallel, progress
-from geoocc.inference.cholesky import Factor
-from geoocc.inference.laplace import Approximation, Singular, approximate
-from geoocc.inference.linearised import Frame, Linearised, regression
+from geoocc.inference.linearised import Linearised
 from geoocc.inference.problem import DRAWS, Posterior, Problem
+from geoocc.inference.search import RADIUS, Peak, Star
 from geoocc.inference.weights import resample
 
-_RADIUS = 1.8
 
-
-@dataclass(frozen=True)
-class Peak:
-    """The most probable hyperparameters, and the search's own estimate of the spread around them."""
-
-    best: Approximation
-    factor: Factor
-    frame: Frame
-    converged: bool
-    path: list[Approximation]
-
-
-def find_peak(problem: Problem) -> Peak:
-    """BFGS on the exact gradient, from the priors' medians, with steps of bounded length."""
-    count = len(problem.hyperparameters)
-    progress.report("Finding the mode", 0)
-    best, factor = approximate(problem, np.zeros(count), np.zeros(problem.size), tolerance=0.05 if count else 1e-10)
-    curvature, reach, path, gain = np.diag(1 + 1.5 * np.abs(best.gradient)), 1.0, [best], 0.0
-    for iteration in range(30 + 5 * count):
-        step = np.linalg.solve(curvature, best.gradient)
-        gain = float(step @ best.gradient) / 2
-        if (gain < 0.02 and iteration >= min(count, 2)) or reach < 1e-3:
-            break
-        step *= min(1, reach / max(np.abs(step).max(), 1e-12))
-        try:
-            trial, trial_factor = approximate(problem, best.scores + step, best.mode, factor)
-        except Singular:
-            reach = np.abs(step).max() / 3
-            continue
-        path.append(trial)
-        expected, change = curvature @ step, best.gradient - trial.gradient
-        if step @ change < 0.2 * step @ expected:  # Powell's damping keeps the curvature positive
-            change = expected + (change - expected) * 0.8 * (step @ expected) / (step @ expected - step @ change)
-        if step @ change > 0:
-            curvature += np.outer(change, change) / (step @ change) - np.outer(expected, expected) / (step @ expected)
-        if trial.value > best.value - 0.01 and (trial.converged or not best.converged):
-            best, factor, reach = trial, trial_factor, min(2 * reach, 1.5)
-        else:
-            reach = np.abs(step).max() / 2.5
-        progress.report("Finding the mode", 1 - 0.8 ** (iteration + 1))
-    progress.report("Finding the mode", 1)
-    return Peak(best, factor, _frame(best.scores, curvature), best.converged and gain < 0.5, path)
-
-
-def _frame(centre: np.ndarray, curvature: np.ndarray) -> Frame:
-    """The symmetric root keeps each axis near one hyperparameter. No axis is much wider than the prior."""
-    values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-    return Frame.of(centre, vectors / np.sqrt(np.maximum(values, 0.6)) @ vectors.T)
-
-
-def integrate(problem: Problem, peak: Peak, random: np.random.Generator) -> Posterior:
+def integrate(problem: Problem, peak: Peak, star: Star, random: np.random.Generator) -> Posterior:
     """Draw from the approximate posterior."""
-    best, frame, count = peak.best, peak.frame, len(problem.hyperparameters)
-    points, scores, evidence = [best], np.zeros((DRAWS, 0)), best.value
-    if count:
-        points, frame = _explore(problem, peak)
-        nearby = [one for one in peak.path if one is not best and np.linalg.norm(frame.standardise(one.scores)) < 3]
-        scores, evidence = _sample_scores(points + [one for one in nearby if one.converged], frame)
-    solver = regression(frame.features(np.array([one.scores for one in points])), 0.05)
-    information, pull = (solver @ np.array([getattr(one, name) for one in points]) for name in ("information", "pull"))
-    latent, scores = _draw(problem, Linearised(frame, information, pull), scores, peak, random)
+    points, scores, evidence = star.points, np.zeros((DRAWS, 0)), star.points[0].value + star.points[0].shortfall
+    if problem.hyperparameters:
+        scores, evidence = _sample_scores(star)
+    linearised = Linearised(problem, star.frame, ceiling=RADIUS).fit(
+        np.array([one.scores for one in points]), [one.information for one in points], [one.pull for one in points]
+    )
+    latent, scores = _draw(problem, linearised, scores, peak, random)
     values = problem.natural(scores)
     trace = np.hstack([latent[: problem.coefficients].T, values])[None]
-    diagnostics = {
-        "log_marginal_likelihood": evidence,
-        "doubt": best.doubt,
-        "evaluations": len(peak.path) + len(points) - 1,
-    }
+    diagnostics = {"log_marginal_likelihood": evidence, "doubt": star.doubt}
     return Posterior("laplace", peak.converged, latent, values.T, trace, diagnostics)
 
 
-def _explore(problem: Problem, peak: Peak) -> tuple[list[Approximation], Frame]:
-    """Evaluate on both sides of the mode along each axis, and again if the axes prove to be badly scaled."""
-    best, frame, count = peak.best, peak.frame, len(peak.best.scores)
+def _correction(star: Star, places: np.ndarray) -> np.ndarray:
+    """The shortfall at standardised scores, from a slope and a bend along each axis that level off far out."""
 
-    def visit(scores: np.ndarray) -> Approximation | None:
-        try:
-            found = approximate(problem, scores, best.mode, peak.factor, tolerance=0.02)[0]
-        except Singular:
-            return None
-        return found if found.converged else None
+    def features(standard: np.ndarray) -> np.ndarray:
+        return np.hstack([np.ones((len(standard), 1)), standard.clip(-3.5, 3.5), standard.clip(-2.5, 2.5) ** 2])
 
-    points = [best]
-    for _ in range(3):
-        star = frame.restore(_RADIUS * np.vstack([np.eye(count), -np.eye(count)]))
-        latest = [best]
-        for index, found in enumerate(parallel.each(visit, star, most=problem.threads)):
-            latest += [found] if found else []
-            progress.report("Integrating", (index + 1) / len(star))
-        points += latest[1:]
-        if len(latest) <= count + 1:
-            frame = Frame.of(frame.centre, frame.axes / 2)
-            continue
-        offsets = np.array([[1, *(one.scores - best.scores)] for one in latest])
-        slopes = np.linalg.lstsq(offsets, np.array([one.gradient for one in latest]))[0]
-        before, frame = frame, _frame(best.scores, -slopes[1:])
-        shift = np.clip(frame.axes.T @ slopes[0], -1, 1)  # the mean gradient points from the mode towards the mean
-        frame = Frame.of(frame.restore(shift), frame.axes)
-        stretch = np.linalg.svd(before.inverse @ frame.axes, compute_uv=False)
-        if stretch.max() < 2 and stretch.min() > 0.45:
-            break
-    near = [one for one in points if one is best or np.linalg.norm(frame.standardise(one.scores)) < 5]
-    return near, frame
+    known, count = features(star.frame.standardise(np.array([one.scores for one in star.points]))), places.shape[1]
+    ridge = np.diag([0.0] + [0.1] * count + [3.0] * count)
+    fitted = np.linalg.solve(known.T @ known + ridge, known.T @ [one.shortfall for one in star.points])
+    bound = np.array([np.inf] + [1.5] * count + [0.15] * count)  # a larger term is no longer a correction
+    return features(places) @ fitted.clip(-bound, bound)
 
 
-def _sample_scores(points: list[Approximation], frame: Frame) -> tuple[np.ndarray, float]:
+def _sample_scores(star: Star) -> tuple[np.ndarray, float]:
     """Scores drawn from the interpolated posterior, and the log of its integral."""
+    points, frame = star.points + star.passed, star.frame
     known = frame.standardise(np.array([one.scores for one in points]))
     (total, count), width = known.shape, 3.0
     values = np.array([one.value for one in points]) + (known**2).sum(axis=1) / 2
@@ -143,10 +64,10 @@ def _sample_scores(points: list[Approximation], frame: Frame) -> tuple[np.ndarra
     system = np.vstack([top, bottom]) + 2e-4 * np.eye(total * (count + 1))
     coefficients = np.linalg.solve(system, np.concatenate([values - level, slopes.ravel()]))
 
-    spread, candidates = 1.3, _normal_lattice(4096 * min(count, 3), count)
+    spread, candidates = 1.35, _normal_lattice(4096 * min(count, 3), count)
     places = spread * candidates
     fitted = np.concatenate([covariances(batch)[2] @ coefficients for batch in np.array_split(places, 16)])
-    log_weights = fitted + ((candidates**2).sum(axis=1) - (places**2).sum(axis=1)) / 2
+    log_weights = fitted + _correction(star, places) + ((candidates**2).sum(axis=1) - (places**2).sum(axis=1)) / 2
     volume = frame.log_volume + count * math.log(spread * math.sqrt(2 * math.pi))
     evidence = level + logsumexp(log_weights) - math.log(len(places)) + volume
     order = np.lexsort(np.round(2 * places).T)  # neighbours share strata, which steadies every margin
@@ -195,7 +116,7 @@ def _draw(
 
     def fill(index: int) -> None:
         pairs = np.flatnonzero(pair_group == index)
-        found = linearised.gaussian(problem, problem.prior(anchors[index])) if count else None
+        found = linearised.gaussian(problem.prior(anchors[index])) if count else None
         factor, mean = (found[0], found[0].backward(found[2])) if found else (peak.factor, peak.best.mean)
         noise = streams[index].standard_normal((problem.size, len(pairs)))
         noise[-len(last) :] = last[:, pairs]

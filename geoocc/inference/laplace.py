@@ -43,6 +43,7 @@ class Approximation:
     pull: np.ndarray  # the precision times the mean
     converged: bool
     doubt: float  # how far the likelihood is from quadratic over the posterior's width: see `_doubt`
+    shortfall: float = 0.0  # see `shortfall`
 
 
 def find_mode(
@@ -130,6 +131,18 @@ def approximate(
         _doubt(found.point, variance),
     )
     return approximation, found.factor
+
+
+def shortfall(problem: Problem, found: Approximation, factor: Factor, noise: np.ndarray) -> float:
+    """What the approximation leaves out of the log marginal likelihood, from two cumulants of importance weights.
+
+    Mirrored draws cancel the odd terms, and the same noise at every value of the scores keeps the estimate smooth.
+    """
+    prior, offsets = problem.prior(found.scores), factor.backward(noise).T
+    draws = np.vstack([found.mean + offsets, found.mean - offsets])
+    joint = problem.likelihood.values(draws) + [problem.log_prior(prior, draw) for draw in draws]
+    log_weights = joint + np.tile((noise**2).sum(axis=0), 2) / 2 - factor.log_determinant / 2 - found.value
+    return float(log_weights.mean() + log_weights.var() / 2)
 
 
 def _doubt(point: Expansion, variance: np.ndarray) -> float:

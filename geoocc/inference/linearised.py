@@ -10,6 +10,8 @@ import numpy as np
 from geoocc.inference.cholesky import Factor
 from geoocc.inference.problem import Prior, Problem
 
+_REACH = 2.0  # SDs from the centre, beyond which nothing is extrapolated
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -30,41 +32,68 @@ class Frame:
         return self.centre + standard @ self.axes.T
 
     @property
+    def spread(self) -> np.ndarray:
+        return np.linalg.norm(self.axes, axis=1)
+
+    @property
     def log_volume(self) -> float:
         return float(np.linalg.slogdet(self.axes)[1])
 
-    def features(self, scores: np.ndarray) -> np.ndarray:
-        """A constant, and linear and square terms that level off far from the centre."""
-        bounded = 4 * np.tanh(self.standardise(scores) / 4)
-        return np.concatenate([np.ones((*scores.shape[:-1], 1)), bounded, bounded**2], axis=-1)
 
-
-def regression(features: np.ndarray, ridge: float) -> np.ndarray:
-    """The matrix that takes observations to coefficients, with all but the constant shrunk by `ridge`."""
-    penalty = np.diag([0.0] + [ridge] * (features.shape[1] - 1))
-    return np.linalg.solve(features.T @ features + penalty, features.T)
-
-
-@dataclass(frozen=True)
 class Linearised:
-    """Coefficients, a row for each of the frame's features, of the added precision and of precision times mean."""
+    """The likelihood's added precision, and its precision times mean, as regressions on the scores.
 
-    frame: Frame
-    information: np.ndarray
-    pull: np.ndarray
+    The likelihood's curvature is negative at some sites. As a term's sigma grows its prior weakens, and a curvature
+    that stayed put would bring the sum close to singular, where a sampler meets a wall. So past a ceiling the term's
+    whole Gaussian is stretched with its sigma, as the true posterior is when the data give only signs.
+    """
 
-    @classmethod
-    def constant(cls, frame: Frame, information: np.ndarray, pull: np.ndarray) -> "Linearised":
-        first = np.eye(2 * len(frame.centre) + 1)[0]
-        return cls(frame, np.outer(first, information), np.outer(first, pull))
+    def __init__(self, problem: Problem, frame: Frame, ceiling: float) -> None:
+        """`ceiling` is in SDs of each sigma's score above the frame's centre."""
+        self.problem, self.frame = problem, frame
+        self.terms = 2 * len(frame.centre) + 1
+        self.information = np.zeros((self.terms, len(problem.pattern.rows)))
+        self.pull = np.zeros((self.terms, problem.size))
+        self._ceiling = frame.centre + ceiling * frame.spread
 
-    def gaussian(self, problem: Problem, prior: Prior) -> tuple[Factor, np.ndarray, np.ndarray] | None:
+    def features(self, scores: np.ndarray) -> np.ndarray:
+        bounded = np.minimum(np.maximum(self.frame.standardise(scores), -_REACH), _REACH)
+        return np.concatenate([[1.0], bounded, bounded * bounded])
+
+    def stretch(self, scores: np.ndarray) -> tuple[np.ndarray | float, np.ndarray | float]:
+        """How far each unknown is stretched, and the product of that for each entry of the pattern."""
+        problem, each = self.problem, None
+        for index, block in problem.scales:
+            if scores[index] > self._ceiling[index]:
+                each = np.ones(problem.size) if each is None else each
+                sigma = problem.hyperparameters[index].transform
+                each[block] = sigma(scores[index])[0] / sigma(self._ceiling[index])[0]
+        return (1.0, 1.0) if each is None else (each, each[problem.pattern.rows] * each[problem.pattern.columns])
+
+    def regression(self, scores: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray]:
+        """The features of each row of scores, and the inverse of their moments with all but the constant shrunk."""
+        features = np.array([self.features(row) for row in scores])
+        return features, np.linalg.inv(features.T @ features + np.diag([0.0] + [ridge] * (self.terms - 1)))
+
+    def fit(self, scores: np.ndarray, information: list[np.ndarray], pull: list[np.ndarray]) -> "Linearised":
+        """Pass through Gaussians that are known at a few scores."""
+        features, inverse = self.regression(scores, 0.05)
+        for row, weights, one, other in zip(scores, features @ inverse, information, pull, strict=True):
+            each, pairs = self.stretch(row)
+            self.information += np.outer(weights, one * pairs)
+            self.pull += np.outer(weights, other * each)
+        return self
+
+    def at(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        features, (each, pairs) = self.features(scores), self.stretch(scores)
+        return features @ self.information / pairs, features @ self.pull / each
+
+    def gaussian(self, prior: Prior) -> tuple[Factor, np.ndarray, np.ndarray] | None:
         """The factor, its precision, and the whitened mean: draws are `factor.backward(whitened mean + noise)`."""
-        features = self.frame.features(prior.scores)
-        information, pull = features @ self.information, features @ self.pull
-        # Averaged information can be indefinite. Weakening it is the same function of the scores on every call.
-        for share in (1.0, 0.5, 0.1, 0.0):
-            precision = prior.precision + share * information
-            if factor := problem.pattern.factorise(precision):
-                return factor, precision, factor.forward(share * pull + (1 - share) * problem.linear)
+        information, pull = self.at(prior.scores)
+        for _ in range(4):  # weakening an indefinite one is the same function of the scores on every call
+            precision = prior.precision + information
+            if factor := self.problem.pattern.factorise(precision):
+                return factor, precision, factor.forward(pull)
+            information, pull = information / 3, pull / 3
         return None

@@ -7,16 +7,17 @@ from scipy.special import ndtri
 
 from geoocc.errors import GeooccError
 from geoocc.inference.importance import reweigh
-from geoocc.inference.integration import Peak, find_peak, integrate
+from geoocc.inference.integration import integrate
 from geoocc.inference.laplace import Singular, find_mode
 from geoocc.inference.problem import DRAWS, Posterior, Problem
 from geoocc.inference.sampler import iteration_cost, sample
+from geoocc.inference.search import Peak, explore, find_peak
 
 METHODS = ("auto", "laplace", "mcmc", "ml")
 DOUBT = 0.5  # logit variance above which the approximation is not trusted
 FEW_UNKNOWNS = 60
 # Nominal seconds of one core, counted from operations and never from the clock.
-_CHEAP, _AFFORDABLE, _PATIENT = 3.0, 120.0, 3600.0
+_CHEAP, _SOON, _AFFORDABLE, _PATIENT = 4.0, 16.0, 600.0, 3600.0
 _USUAL_ITERATIONS = 2000
 
 
@@ -29,7 +30,9 @@ def solve(problem: Problem, method: str, seed: int) -> Posterior:
         peak = find_peak(problem)
         if method == "auto":
             return _choose(problem, peak, random)
-        asked = sample(problem, peak, random, _PATIENT) if method == "mcmc" else integrate(problem, peak, random)
+        if method == "mcmc":
+            return _because(sample(problem, peak, random, soon=_PATIENT, latest=_PATIENT), "it was asked for")
+        asked = integrate(problem, peak, explore(problem, peak, random), random)
         return _because(asked, "it was asked for")
     except Singular:
         raise GeooccError(
@@ -46,13 +49,14 @@ def _choose(problem: Problem, peak: Peak, random: np.random.Generator) -> Poster
     if not problem.hyperparameters and problem.size <= FEW_UNKNOWNS and (exact := reweigh(problem, peak, random)):
         return _because(exact, "the unknowns are few")
     cost = _USUAL_ITERATIONS * iteration_cost(problem)
-    doubtful = peak.best.doubt > DOUBT or not peak.converged
-    if doubtful and cost <= _AFFORDABLE:
-        return _because(sample(problem, peak, random, 2 * _AFFORDABLE), "the Laplace approximation was in doubt")
-    if cost <= _CHEAP:
-        return _because(sample(problem, peak, random, _AFFORDABLE), "the model is small")
-    reason = "the model is too large to sample by default" if doubtful else "the data are rich enough for it"
-    return _because(integrate(problem, peak, random), reason)
+    reason = "the model is small"
+    if cost > _CHEAP:
+        star, reason = explore(problem, peak, random), "the Laplace approximation was in doubt"
+        if star.doubt <= DOUBT:
+            return _because(integrate(problem, peak, star, random), "the data are rich enough for it")
+        if cost > _AFFORDABLE:
+            return _because(integrate(problem, peak, star, random), "the model is too large to sample by default")
+    return _because(sample(problem, peak, random, soon=_SOON, latest=max(120.0, 2 * cost)), reason)
 
 
 def _maximise(problem: Problem, random: np.random.Generator) -> Posterior:

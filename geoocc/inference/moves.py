@@ -107,7 +107,7 @@ class Chain:
         """The position with these scores and this noise, or with the chain's present unknowns if it is None."""
         problem = self.problem
         prior = problem.prior(scores)
-        if not math.isfinite(prior.constant) or not (found := self.linearised.gaussian(problem, prior)):
+        if not math.isfinite(prior.constant) or not (found := self.linearised.gaussian(prior)):
             return None
         factor, precision, centre = found
         if noise is None:
@@ -132,7 +132,8 @@ class Chain:
 
     def move_unknowns(self) -> None:
         problem, here, vectors = self.problem, self.position, self._vectors
-        step = self.step * self.random.uniform(0.6, 1.2)
+        # An occasional short step frees a chain from a tail that is stiffer than the Gaussian.
+        step = self.step * (self.random.uniform(0.7, 1.2) if self.random.random() < 0.85 else 0.3)
         count = min(math.ceil(self.random.uniform(1.2, 2.4) / step), 60)
         momentum = self.random.standard_normal(problem.size)
         vectors[0], vectors[1], vectors[2] = here.centre, here.noise, momentum
@@ -152,7 +153,7 @@ class Chain:
         standard = self.proposal.standardise(here.prior.scores)
         count, squares = len(standard), standard @ standard
         scale = math.sqrt((FREEDOM + squares) / random.chisquare(FREEDOM + count))
-        stride = min(self.stride * random.uniform(0.5, 1.5), 1.0)
+        stride = min(self.stride * math.exp(random.uniform(-1.2, 0.8)), 1.0)
         moved = math.sqrt(1 - stride**2) * standard + stride * scale * random.standard_normal(count)
         there, chance = self.place(self.proposal.restore(moved), here.noise), 0.0
         if there:
@@ -160,4 +161,4 @@ class Chain:
             chance = math.exp(min(there.density - here.density + correction, 0))
             if random.random() < chance:
                 self.position = there
-        self.stride = min(max(self.stride * math.exp(self.learning * (chance - 0.35)), 0.02), 2.0)
+        self.stride = min(max(self.stride * math.exp(self.learning * (chance - 0.4)), 0.02), 1.0)

@@ -52,6 +52,11 @@ class Problem:
         structure = sp.block_diag([sum(abs(matrix) for matrix in block.matrices) for block in blocks], format="csr")
         self.pattern = Pattern(structure.astype(bool) + self.likelihood.structure(), positions)
         self.starts = np.cumsum([0] + [block.size for block in blocks]).tolist()
+        owners = [
+            slice(*self.starts[index : index + 2]) for index, one in enumerate(blocks) for _ in one.hyperparameters
+        ]
+        # Each sigma, and the unknowns that it scales.
+        self.scales = [(index, owners[index]) for index, one in enumerate(self.hyperparameters) if one.kind == "sigma"]
         self.basis = self.pattern.basis(
             [matrix for block in blocks for matrix in block.matrices],
             [start for block, start in zip(blocks, self.starts, strict=False) for _ in block.matrices],

@@ -6,37 +6,38 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from geoocc import parallel, progress
-from geoocc.inference.integration import Peak
 from geoocc.inference.laplace import Singular
-from geoocc.inference.linearised import Frame, Linearised, regression
+from geoocc.inference.linearised import Frame, Linearised
 from geoocc.inference.mixing import assess
 from geoocc.inference.moves import Chain
 from geoocc.inference.problem import DRAWS, Posterior, Problem
+from geoocc.inference.search import Peak
 from geoocc.inference.weights import bridge
 
 CHAINS = 4
 EFFECTIVE_SIZE = 400
 _WARM_UP = (15, 30, 70)
 _ROUND = 25  # iterations between reports of progress, which is also how soon an interrupt is heard
+# A Gaussian that is too soft in any direction traps a chain, and one that is a little stiff costs little.
+_MISSING = 0.7
 _SHORTEST = DRAWS // CHAINS
 
 
 def iteration_cost(problem: Problem) -> float:
     """Nominal seconds for one iteration of one chain."""
-    return 8 * problem.step_cost + _hyperparameter_moves(problem) * (
-        1.3 * problem.factor_cost + problem.step_cost + 1e-4
-    )
+    update = 1.3 * problem.factor_cost + 2e-4 if problem.hyperparameters else 0.0
+    return _sweeps(problem) * (5 * problem.step_cost + update)
 
 
-def _hyperparameter_moves(problem: Problem) -> int:
-    count = len(problem.hyperparameters)
-    return min(count, 1 + count // 2, 4)
+def _sweeps(problem: Problem) -> int:
+    return min(1 + len(problem.hyperparameters) // 2, 4)
 
 
 def _advance(chain: Chain) -> None:
-    chain.move_unknowns()
-    for _ in range(_hyperparameter_moves(chain.problem)):
-        chain.move_hyperparameters()
+    for _ in range(_sweeps(chain.problem)):
+        chain.move_unknowns()
+        if chain.problem.hyperparameters:
+            chain.move_hyperparameters()
 
 
 @dataclass
@@ -58,8 +59,11 @@ class _Record:
             self.latent, self.ratios, self.spacing = self.latent[::2], self.ratios[::2], 2 * self.spacing
 
 
-def sample(problem: Problem, peak: Peak, random: np.random.Generator, seconds: float) -> Posterior:
-    """Sample until every parameter has mixed, or until about this many nominal seconds of work are done."""
+def sample(problem: Problem, peak: Peak, random: np.random.Generator, *, soon: float, latest: float) -> Posterior:
+    """Sample until every parameter has mixed.
+
+    After `soon` nominal seconds half the usual effective size will do, and after `latest` the chains stop regardless.
+    """
     chains = [Chain(problem, stream) for stream in random.spawn(CHAINS)]
     _start(chains, peak)
     for stage, length in enumerate(_WARM_UP):
@@ -68,7 +72,9 @@ def sample(problem: Problem, peak: Peak, random: np.random.Generator, seconds: f
     progress.report("Warming up", 1)
 
     records = [_Record() for _ in chains]
-    longest = int(np.clip(seconds / (CHAINS * iteration_cost(problem)), _SHORTEST, 20_000))
+    long, longest = (
+        int(np.clip(one / (CHAINS * iteration_cost(problem)), _SHORTEST, 20_000)) for one in (soon, latest)
+    )
 
     def run(index: int) -> None:
         for _ in range(_ROUND):
@@ -84,9 +90,10 @@ def sample(problem: Problem, peak: Peak, random: np.random.Generator, seconds: f
         trace = np.array([record.trace for record in records])
         r_hat, bulk, tail = assess(trace)
         least = min(bulk.min(), tail.min())
-        if (least >= EFFECTIVE_SIZE and r_hat.max() < 1.02) or length >= longest:
+        needed = EFFECTIVE_SIZE / (2 if length >= long else 1)
+        if (least >= needed and r_hat.max() < 1.02) or length >= longest:
             break
-        wanted = min(int(length * np.clip(1.1 * EFFECTIVE_SIZE / least, 1.25, 2)), longest)
+        wanted = min(int(length * np.clip(1.1 * needed / least, 1.2, 2)), long if length < long else longest)
     progress.report("Sampling", 1)
 
     kept = np.linspace(0, len(records[0].latent) - 1, _SHORTEST).round().astype(int)
@@ -99,7 +106,6 @@ def sample(problem: Problem, peak: Peak, random: np.random.Generator, seconds: f
         "chains": CHAINS,
         "r_hat": float(r_hat.max()),
         "effective_size": float(least),
-        "doubt": peak.best.doubt,
     }
     diagnostics |= _evidence(chains, np.concatenate([record.ratios for record in records]))
     converged = bool(r_hat.max() < 1.05 and least >= 100)
@@ -110,8 +116,9 @@ def _start(chains: list[Chain], peak: Peak) -> None:
     """Scatter the chains around the mode. Where the approximation is poor, its mean correction is worse than none."""
     problem, best = chains[0].problem, peak.best
     pull = problem.pattern.multiply(problem.prior(best.scores).precision + best.information, best.mode)
+    linearised = Linearised(problem, peak.frame, ceiling=0).fit(best.scores[None], [best.information], [pull])
     for chain in chains:
-        chain.linearised, chain.proposal = Linearised.constant(peak.frame, best.information, pull), peak.frame
+        chain.linearised, chain.proposal = linearised, peak.frame
         for scale in (1.0, 0.5, 0.0):
             scores = peak.frame.restore(scale * chain.random.standard_normal(len(best.scores)))
             if position := chain.place(scores, scale * chain.random.standard_normal(problem.size)):
@@ -126,28 +133,28 @@ def _learn(chains: list[Chain], length: int, rate: float) -> None:
     problem, frame = chains[0].problem, chains[0].proposal
     pattern = problem.pattern
     # Each hyperparameter gets an axis of its own, since the curvature follows the sigmas and little else.
-    frame = Frame.of(frame.centre, np.diag(np.linalg.norm(frame.axes, axis=1)))
+    linearised = Linearised(problem, Frame.of(frame.centre, np.diag(frame.spread)), ceiling=0.5)
 
     def run(chain: Chain) -> tuple[list[tuple[np.ndarray, np.ndarray, np.ndarray]], np.ndarray]:
-        chain.learning, visited = rate, []
-        information = np.zeros((2 * len(frame.centre) + 1, len(pattern.rows)))
+        chain.learning, visited, information = rate, [], np.zeros_like(linearised.information)
         for iteration in range(length):
             _advance(chain)
             if iteration >= 5:
                 point, scores = problem.likelihood.at(chain.position.latent), chain.position.prior.scores
-                information += np.outer(frame.features(scores), point.information(pattern))
-                visited.append((scores, point.latent, point.gradient.copy()))
+                stretched = point.information(pattern, _MISSING) * linearised.stretch(scores)[1]
+                information += np.outer(linearised.features(scores), stretched)
+                visited.append((scores, point.latent, point.gradient + problem.linear))
         chain.learning = 0.0
         return visited, information
 
     results = list(parallel.each(run, chains, most=problem.threads))
-    scores, latent, gradient = map(np.array, zip(*(one for visited, _ in results for one in visited), strict=True))
-    features = frame.features(scores)
-    solver = regression(features, 10.0)
-    # The solver is an inverse times the features' transpose, and the chains have already applied the transpose.
-    information = solver @ np.linalg.pinv(features.T) @ sum(total for _, total in results)
-    pull = [pattern.multiply(row @ information, x) for row, x in zip(features, latent, strict=True)]
-    linearised = Linearised(frame, information, solver @ (np.array(pull) + gradient + problem.linear))
+    visited = [one for found, _ in results for one in found]
+    scores = np.array([one[0] for one in visited])
+    features, inverse = linearised.regression(scores, ridge=30.0)
+    linearised.information = inverse @ sum(total for _, total in results)
+    for weights, (where, latent, gradient) in zip(features @ inverse, visited, strict=True):
+        pull = pattern.multiply(linearised.at(where)[0], latent) + gradient
+        linearised.pull += np.outer(weights, pull * linearised.stretch(where)[0])
 
     centred, before = scores - scores.mean(axis=0), chains[0].proposal.axes
     covariance = (centred.T @ centred + 20 * before @ before.T) / (len(scores) + 20)

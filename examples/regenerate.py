@@ -17,7 +17,7 @@ def regenerate(root: Path) -> None:
         island().write_rasters(scratch)
     with staged(root / "meshes") as scratch:
         island().write_outlines(scratch)
-        geoocc.build_mesh(scratch / "boundary.gpkg", max_edge=("3.5 km", "10 km")).save(scratch / "mesh.gpkg")
+        geoocc.build_mesh(scratch / "boundary.gpkg", max_edge=("2.5 km", "8 km")).save(scratch / "mesh.gpkg")
     for model in MODELS:
         with staged(root / "examples" / model) as scratch:
             write_tables(simulate(model), scratch, rasters="../../sample_rasters/", outlines="../../meshes/")

@@ -5,7 +5,6 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any, TypeVar
 
 from geoocc import parallel
@@ -38,7 +37,8 @@ def distribute(
     else:
         pool = ThreadPoolExecutor(threads, initializer=parallel._allowed.set, initargs=(1,))
         try:
-            yield from (future.result() for future in _ahead(partial(pool.submit, work, shared), items, 2 * threads))
+            for future in _ahead(lambda item: pool.submit(work, shared, item), items, 2 * threads):
+                yield future.result()
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -91,7 +91,7 @@ class Canvas:
         return inside, places
 
     def holds(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Which scattered cells of the grid's lattice are mapped."""
+        """Which scattered cells are in the study area."""
         model, held = self.sources.model, self.grid.covers(rows + 0.5, columns + 0.5)
         if model.mesh and model.plane:
             xy = model.plane.project(self.grid.coordinates(rows + 0.5, columns + 0.5), self.grid.crs)

@@ -5,19 +5,25 @@ plain enough to vectorise. Nothing that a place's result depends on is carried o
 """
 
 import math
+from typing import Any
 
+import numba
 import numpy as np
 
-from geoocc.inference.compiled import kernel
+from geoocc.inference.compiled import _OPTIONS
 
-SUM, SIGMOID, COMPLEMENT, CARRY, EQUILIBRIUM, DIFFERENCE, LOGIT, SUMMARISE, SHARE_NEGATIVE, ACCUMULATE = range(10)
+# Nothing here allocates, and counting references to arrays that threads share costs as much as a pass over the draws.
+_outer: Any = numba.njit(cache=True, _nrt=False, **_OPTIONS)  # type: ignore[call-overload]
+_inner: Any = numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[call-overload]
+
+SUM, SIGMOID, NEGATE, CARRY, EQUILIBRIUM, DIFFERENCE, LOGIT, SUMMARISE, SHARE_NEGATIVE, ACCUMULATE = range(10)
 """From SUMMARISE on, an instruction's target is an output, not a register."""
 
 _KEY_LIMIT = 2**30
 _f = np.float32
 
 
-@kernel
+@_outer
 def run(
     program: np.ndarray,
     table: np.ndarray,
@@ -42,7 +48,7 @@ def run(
     index, weight
         A column per place. A NaN weight leaves untouched every output that depends on it.
     registers, known, keys, hints, picked
-        Scratch. Register 0 holds zeros, and is known.
+        Scratch. Register 0 stands for no input, and the last is spare.
     summaries
         Outputs by five statistics by places.
     group, area, totals
@@ -54,7 +60,7 @@ def run(
             operation, to = program[line, 0], program[line, 1]
             a, b, c = program[line, 2], program[line, 3], program[line, 4]
             sound = known[a] and known[b] and known[c]
-            count = 0
+            count = np.intp(0)
             for row in range(program[line, 5], program[line, 6]):
                 picked[count] = row
                 count += weight[row, place] != 0
@@ -64,11 +70,12 @@ def run(
             if not sound:
                 continue
             if operation == SUM:
-                _weighted_sum(table, index, weight, place, picked, count, registers, a, to)
-            elif operation in (SIGMOID, COMPLEMENT):
-                scale = _f(-math.log2(math.e) if operation == SIGMOID else math.log2(math.e))
+                _weighted_sum(table, index, weight, place, picked, count, registers, np.intp(a), np.intp(to))
+            elif operation == SIGMOID:
+                _sigmoid(registers, a, to)
+            elif operation == NEGATE:
                 for draw in range(draws):
-                    registers[to, draw] = _f(1) / (_f(1) + _power_of_two(scale * registers[a, draw]))
+                    registers[to, draw] = -registers[a, draw]
             elif operation == CARRY:
                 for draw in range(draws):
                     gain = registers[b, draw]
@@ -96,7 +103,7 @@ def run(
                 totals[zone, to, draws] += size
 
 
-@kernel
+@_inner
 def _weighted_sum(
     table: np.ndarray,
     index: np.ndarray,
@@ -108,29 +115,58 @@ def _weighted_sum(
     base: int,
     to: int,
 ) -> None:
-    """Three rows at a time, as a field has them. A missing row is the first again, with no weight."""
-    for draw in range(table.shape[1]):
-        registers[to, draw] = registers[base, draw]
-    for first in range(0, count, 3):
-        i, j, k = picked[first], picked[min(first + 1, count - 1)], picked[min(first + 2, count - 1)]
-        u, v, w = weight[i, place], weight[j, place] * _f(j != i), weight[k, place] * _f(k != j)
-        i, j, k = index[i, place], index[j, place], index[k, place]
+    """Five rows at a time, with the last pass ending in `to`. Those past `count` have no weight."""
+    passes, spare = max((count + 4) // 5, 1), len(registers) - 1
+    for number in range(passes):
+        target = to if (passes - number) % 2 else spare
+        p, u = _entry(index, weight, place, picked, count, 5 * number)
+        q, v = _entry(index, weight, place, picked, count, 5 * number + 1)
+        r, w = _entry(index, weight, place, picked, count, 5 * number + 2)
+        s, x = _entry(index, weight, place, picked, count, 5 * number + 3)
+        t, y = _entry(index, weight, place, picked, count, 5 * number + 4)
         for draw in range(table.shape[1]):
-            registers[to, draw] += u * table[i, draw] + v * table[j, draw] + w * table[k, draw]
+            total = (
+                u * table[p, draw] + v * table[q, draw] + w * table[r, draw] + x * table[s, draw] + y * table[t, draw]
+            )
+            registers[target, draw] = total + registers[base, draw] if base else total
+        base = target
 
 
-@kernel
-def _power_of_two(x: np.float32) -> np.float32:
-    """Within four parts in a million. Powers stop at 36, short of the tiny numbers that processors are slow with."""
-    x = x if x < _f(36) else _f(36)
-    x = x if x > _f(-36) else _f(-36)
-    whole = np.rint(x)
-    part = x - whole
-    series = _f(1) + part * (_f(0.69312420) + part * (_f(0.24022349) + part * (_f(0.05590643) + part * _f(0.00966637))))
-    return np.int32(_f(series).view(np.int32) + (np.int32(whole) << 23)).view(np.float32)
+@_inner
+def _entry(index: np.ndarray, weight: np.ndarray, place: int, picked: np.ndarray, count: int, k: int) -> tuple:
+    return (index[picked[k], place], weight[picked[k], place]) if k < count else (np.uint32(0), _f(0))
 
 
-@kernel
+@_inner
+def _sigmoid(registers: np.ndarray, source: int, to: int) -> None:
+    """Four draws at a time, since each is a long chain of steps that wait for one another."""
+    draws = registers.shape[1]
+    quarter = np.uint64(draws // 32 * 8)
+    for a in range(quarter):
+        b = a + quarter
+        c = b + quarter
+        d = c + quarter
+        found = _expit(registers[source, a]), _expit(registers[source, b])
+        more = _expit(registers[source, c]), _expit(registers[source, d])
+        registers[to, a], registers[to, b], registers[to, c], registers[to, d] = found + more
+    for rest in range(np.uint64(4 * quarter), np.uint64(draws)):
+        registers[to, rest] = _expit(registers[source, rest])
+
+
+@_inner
+def _expit(x: np.float32) -> np.float32:
+    """Within 0.00003. x is held within 25, short of the tiny numbers that slow a processor.
+
+    In fixed point, the high bits of a power of two are its exponent, and a cubic gives the rest.
+    """
+    power = (x if x < _f(25) else _f(25)) * _f(-(2**23) / math.log(2))
+    bits = np.int32(power if power < _f(36 * 2**23) else _f(36 * 2**23))
+    m = np.int32(bits & 0x7FFFFF | 0x3F800000).view(np.float32)
+    cubic = _f(0.45253963) + m * (_f(0.47764690) + m * (_f(-0.00841470) + m * _f(0.07822817)))
+    return _f(1) / (_f(1) + np.int32(_f(cubic).view(np.int32) + (bits & -0x800000)).view(np.float32))
+
+
+@_inner
 def _logit(p: np.float32) -> np.float32:
     """The odds' exponent is read from their bits, and the rest is a series for the inverse hyperbolic tangent."""
     rest = _f(1) - p
@@ -141,7 +177,7 @@ def _logit(p: np.float32) -> np.float32:
     return _f(exponent) * _f(math.log(2)) + s * (_f(2) + s * s * (_f(2 / 3) + s * s * _f(0.41)))
 
 
-@kernel
+@_inner
 def _moments(registers: np.ndarray, row: int) -> tuple[np.float32, np.float32]:
     """The mean's distance from the first draw, and the SD."""
     shift, total, square, draws = registers[row, 0], _f(0), _f(0), registers.shape[1]
@@ -153,7 +189,7 @@ def _moments(registers: np.ndarray, row: int) -> tuple[np.float32, np.float32]:
     return total, _f(math.sqrt(abs(square / _f(draws) - total * total)))
 
 
-@kernel
+@_inner
 def _summarise(
     registers: np.ndarray,
     row: int,
@@ -176,10 +212,12 @@ def _summarise(
     numbering = 1
     while numbering < draws:
         numbering *= 2
-    unit = 0.9 * _KEY_LIMIT / math.sqrt(draws)  # no draw is further from the mean than the root of their number
-    scale, shift = _f(unit / spread if 1e-15 < spread < 1e18 else 0), registers[order, 0]
+    unit = 0.6 * _KEY_LIMIT / math.sqrt(draws)  # no draw is further from the mean than the root of their number
+    scale, centre = _f(unit / spread if 1e-15 < spread < 1e18 else 0), registers[order, 0] + offset
+    mask, number = np.int32(-numbering), np.int32(0)
     for draw in range(draws):
-        keys[draw] = np.int32((registers[order, draw] - shift) * scale - offset * scale) & -numbering | draw
+        keys[draw] = np.int32(np.int32((registers[order, draw] - centre) * scale) & mask) | number
+        number = np.int32(number + 1)
     least = _f(-np.inf)
     for which in range(3):
         rank = round((0.025 + 0.475 * which) * (draws - 1))
@@ -188,14 +226,15 @@ def _summarise(
         summaries[output, 2 + which, place] = least = max(least, registers[row, key & (numbering - 1)])
 
 
-@kernel
+@_inner
 def _select(keys: np.ndarray, rank: int, guess: int, stride: float) -> int:
     """The key that has `rank` others below it. `guess` and `stride`, the usual gap near it, only affect the speed."""
     low, high, at_low, at_high = -_KEY_LIMIT, _KEY_LIMIT, 0, len(keys)
     while True:
-        count, level = np.int32(0), np.int32(guess)
+        above, level = np.int32(0), np.int32(guess)
         for draw in range(len(keys)):
-            count = np.int32(count + (keys[draw] <= level))
+            above = np.int32(above + (keys[draw] > level))
+        count = len(keys) - int(above)
         miss = rank + 0.5 - count
         if abs(miss) < 3 or high - low < 2:
             break
@@ -213,10 +252,10 @@ def _select(keys: np.ndarray, rank: int, guess: int, stride: float) -> int:
         gap, level = np.uint32(0xFFFFFFFF), np.int32(guess + 1)
         for draw in range(len(keys)):
             gap = min(gap, np.uint32(keys[draw] - level))
-        guess = level + np.int32(gap)
+        guess = int(level + np.int32(gap))
     for again in range(int(0.5 - miss)):
         gap, level = np.uint32(0), np.int32(guess + (again == 0))
         for draw in range(len(keys)):
             gap = max(gap, np.uint32(keys[draw] - level))
-        guess = level + np.int32(gap)
+        guess = int(level + np.int32(gap))
     return guess

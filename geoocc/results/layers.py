@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -41,7 +42,9 @@ def write_result_layers(fit: Fit, path: PathLike, *, inputs: Iterable[object] = 
     names = distinct_names([name for name, _ in named])
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "'crs' was not provided")
-        styles.write_styled_layers(path, dict(zip(names, (one for _, one in named), strict=True)), inputs=inputs)
+        styles.write_styled_layers(
+            Path(path).expanduser(), dict(zip(names, (one for _, one in named), strict=True)), inputs=inputs
+        )
     return True
 
 

@@ -163,7 +163,7 @@ def _bands(planned: Planned, statistics: np.ndarray) -> np.ndarray:
 
 
 def _extrapolation(places: Places, plan: Plan) -> np.ndarray:
-    """The furthest that a covariate lies past its surveyed range, in widths of that range, and whether a class is new."""
+    """The most that a covariate passes its surveyed range, in widths of that range, and whether a class is new."""
     beyond, strange, missing = np.zeros(places.count), np.zeros(places.count, bool), np.zeros(places.count, bool)
     for part_name, name, season in plan.watched:
         part = places.sources.model.parts[part_name]

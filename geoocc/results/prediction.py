@@ -23,7 +23,7 @@ Unseen = Counter[tuple[str, str]]
 """How many places hold each class that the surveys never met, by factor and class."""
 
 _WEIGHTS_AT_ONCE = 2_000_000
-_PLACES_AT_ONCE = 32_768
+_PLACES_AT_ONCE = 20_000
 
 
 class Predictor:
@@ -51,7 +51,7 @@ class Predictor:
             self._starts[name, number] = sum(map(len, blocks))
             blocks.append(fit.draws[term.start : term.start + term.size])
             blocks += (block.astype(np.float32) for block in new_effects(fit, term, max(ahead, 0)))
-        self._table = np.concatenate(blocks, dtype=np.float32)
+        self._table = np.concatenate(blocks, out=_aligned(sum(map(len, blocks)), fit.draws.shape[1]))
         widths = (len(self.model.parts[one.part].coefficient_names) + 3 for one in pieces)
         self._run = int(np.clip(_WEIGHTS_AT_ONCE // (sum(widths) + 1), 16, _PLACES_AT_ONCE))
 
@@ -63,8 +63,9 @@ class Predictor:
         transform, fixed = part.transform, part.fixed
         block = fit.draws[part.start : part.start + len(transform)].astype(float)
         simple = [k for k, one in enumerate(fixed.columns) if all(text in fixed.levels for text, _ in one.factors)]
-        block[simple] = transform[np.ix_(simple, simple)] @ block[simple]
-        transform[np.ix_(simple, simple)] = np.eye(len(simple))
+        first = slice(len(simple))  # the engine has these columns before the rest
+        block[first] = transform[simple, first] @ block[first]
+        transform[simple, first] = np.eye(len(simple))
         self._transforms[part.name] = transform
         return block
 
@@ -106,8 +107,9 @@ class Predictor:
         np.concatenate([one.index.T for one in ordered], out=index, casting="unsafe")
         with np.errstate(over="ignore"):
             np.concatenate([one.weight.T for one in ordered], out=weight)
-        size = program[program[:, 0] < kernels.SUMMARISE, 1].max() + 1
-        scratch = np.zeros((size, draws), np.float32), np.ones(size, bool), np.empty(draws, np.int32)
+        size = program[program[:, 0] < kernels.SUMMARISE, 1].max() + 2
+        registers = _aligned(int(size), draws)
+        scratch = registers, np.ones(size, bool), registers[-1].view(np.int32)
         hints, picked = np.zeros((self._outputs, 3), np.int64), np.empty(max(widths) + 1, np.int64)
         found = np.full((self._outputs, len(STATISTICS), count), np.nan, np.float32)
         kernels.run(program, self._table, index, weight, *scratch, hints, picked, found, *accumulation)
@@ -131,6 +133,12 @@ class Predictor:
             index, weight = (term.sums if piece.kind == "term" else term.unweighted)(rows, part.states, self.model.mesh)
             return Sums(index + self._starts[part.name, piece.number], weight)
         return Sums(np.broadcast_to(part.start + np.arange(weight.shape[1]), weight.shape), weight)
+
+
+def _aligned(rows: int, columns: int) -> np.ndarray:
+    """An empty float32 array that starts on a cache line, so that no vector of eight straddles two."""
+    memory = np.empty(rows * columns + 16, np.float32)
+    return memory[-memory.ctypes.data % 64 // 4 :][: rows * columns].reshape(rows, columns)
 
 
 def _compile(steps: list[Step], outputs: list[tuple[int, int]]) -> tuple[np.ndarray, list[tuple[Piece, ...]]]:

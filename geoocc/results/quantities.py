@@ -155,7 +155,8 @@ class Quantities:
             return self.probability("extinction", season)
         part = self.model.parts["occupancy"]
         lag = Piece(part.name, "coefficient", len(part.fixed.columns))
-        return self._add(kernels.COMPLEMENT, self._add(kernels.SUM, self._predictor(part, season), pieces=(lag,)))
+        staying = self._add(kernels.SUM, self._predictor(part, season), pieces=(lag,))
+        return self._add(kernels.SIGMOID, self._add(kernels.NEGATE, staying))
 
     def _predictor(self, part: Part, season: int) -> int:
         pieces = [self._fixed(part, season)] if part.fixed.columns else []

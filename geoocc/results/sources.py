@@ -100,9 +100,11 @@ class Sources:
     def everywhere(self, part: Part, name: str, season: int) -> float | str | None:
         """The column's value, if it is known and the same at every place in this season."""
         origin, variable = self.origin(part, name), part.variables[name]
-        if origin == "calendar":
-            return season_label(self.model, season) if variable.low is None else season_number(self.model, season)
-        if origin == "season" and season < len(variable.by_season):
+        if origin == "calendar" and variable.low is None:
+            return season_label(self.model, season)
+        if origin == "calendar" and self.model.season_numbers:
+            return season_number(self.model, season)
+        if origin in ("calendar", "season") and season < len(variable.by_season):
             return variable.by_season[season]
         return self.constants.get(name)
 

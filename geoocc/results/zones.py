@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from geoocc.errors import GeooccError
 from geoocc.gis.crs import BARE, Plane, transform_geometry
 from geoocc.gis.footprints import _cells_under, _on_lattice, site_points
 from geoocc.gis.grid import Grid
-from geoocc.gis.layers import label, read_polygons
+from geoocc.gis.layers import label, read_polygons, repair
 from geoocc.gis.regions import read_regions
 from geoocc.gis.resample import _area, ground_steps
 from geoocc.results import kernels
@@ -35,11 +34,12 @@ _BATCH_CELLS, _BATCH_MEANS = 50_000, 1_000
 
 
 class _Sample(NamedTuple):
-    """Cells of the template's lattice under a polygon, and how much of each it covers."""
+    """The template's cells under a polygon, how much of each it covers, and its share within bounds."""
 
     rows: np.ndarray
     columns: np.ndarray
     cover: np.ndarray
+    share: float
 
 
 def summarise_zones(
@@ -101,9 +101,7 @@ def _summarise(
     predictor = Predictor(fit, quantities, [(kernels.ACCUMULATE, step) for step in steps])
     unseen: Unseen = Counter()
     parts: list[np.ndarray] = []
-    for found, met in distribute(
-        _average, _batches(canvas.grid, shapes, budget, len(steps)), shared=(canvas, predictor)
-    ):
+    for found, met in distribute(_average, _batches(canvas, shapes, budget, len(steps)), shared=(canvas, predictor)):
         parts.append(found)
         unseen += met
         progress.report("Zones", sum(map(len, parts)) / len(shapes))
@@ -120,10 +118,10 @@ def _summarise(
     return table
 
 
-def _batches(grid: Grid, shapes: np.ndarray, budget: int, outputs: int) -> Iterator[list[_Sample]]:
+def _batches(canvas: Canvas, shapes: np.ndarray, budget: int, outputs: int) -> Iterator[list[_Sample]]:
     batch, cells = [], 0
     for shape in shapes:
-        batch.append(_sample(grid, shape, budget))
+        batch.append(_sample(canvas, shape, budget))
         if (cells := cells + len(batch[-1].rows)) >= _BATCH_CELLS or len(batch) * outputs >= _BATCH_MEANS:
             yield batch
             batch, cells = [], 0
@@ -131,33 +129,33 @@ def _batches(grid: Grid, shapes: np.ndarray, budget: int, outputs: int) -> Itera
         yield batch
 
 
-def _sample(grid: Grid, shape: shapely.Geometry, budget: int) -> _Sample:
+def _sample(canvas: Canvas, shape: shapely.Geometry, budget: int) -> _Sample:
     """All the cells under a polygon, or the middle one of each square of so many that the budget is kept."""
-    lattice = Grid((1, 0, 0, 0, 1, 0), grid.width, grid.height, None)
+    (top, left, height, width), nothing = canvas.window, _Sample(*np.zeros((3, 0), np.int64), 0.0)  # type: ignore[call-arg]
     if not np.isfinite(shapely.get_coordinates(shape)).all():
-        return _Sample(np.array([-1]), np.array([-1]), np.ones(1))
-    placed = _on_lattice(grid, np.array([shape]))
-    cells = max(placed[0].area, placed[0].envelope.area / 100)
-    side = 2 * math.ceil((math.sqrt(cells / budget) - 1) / 2) + 1
-    pieces = list(_cells_under(replace(lattice, transform=(side, 0, 0, 0, side, 0)), placed))
+        return nothing
+    whole = repair(_on_lattice(canvas.grid, np.array([shape])))
+    placed = repair(shapely.intersection(whole, shapely.box(left, top, left + width, top + height)))
+    if not (area := placed[0].area):
+        return nothing
+    side = 2 * math.ceil((math.sqrt(max(area, placed[0].envelope.area / 100) / budget) - 1) / 2) + 1
+    pieces = _cells_under(Grid((side, 0, 0, 0, side, 0), 1, 1, None), placed)
     _, rows, columns, cover = map(np.concatenate, zip(*pieces, strict=True))
     if not len(rows):  # so thin that it slipped between the samples
-        return _Sample(*np.floor(site_points(placed)).astype(np.int64).T[::-1], np.ones(1))  # type: ignore[call-arg]
-    if side == 1:
-        return _Sample(rows, columns, cover)
-    return _Sample(rows * side + side // 2, columns * side + side // 2, cover)
+        (columns, rows), cover, side = np.floor(site_points(placed)).astype(np.int64).T, np.ones(1), 1
+    return _Sample(rows * side + side // 2, columns * side + side // 2, cover, area / whole[0].area)
 
 
 def _average(shared: tuple[Canvas, Predictor], batch: list[_Sample]) -> tuple[np.ndarray, Unseen]:
     """Zones by outputs by the statistics, the share of the area that has a value, and the chance of a negative mean."""
     (canvas, predictor), zone = shared, np.repeat(np.arange(len(batch)), [len(one.rows) for one in batch])
-    rows, columns, area = map(np.concatenate, zip(*batch, strict=True))
+    rows, columns, area = map(np.concatenate, list(zip(*batch, strict=True))[:3])
     if canvas.grid.crs is not None:
         area = np.nan_to_num(area * _area(*ground_steps(canvas.grid, np.column_stack([rows, columns]) + 0.5)))
-    held, whole = canvas.holds(rows, columns), np.bincount(zone, area)
+    held, whole = canvas.holds(rows, columns), np.bincount(zone, area, len(batch))
     rows, columns = rows[held], columns[held]
     places = Places.in_cells(canvas.sources, canvas.grid, rows, columns, numbers=7 * rows + columns)
     means, mapped, unseen = predictor.averages(places, zone[held], area[held], len(batch))
-    share = np.minimum(mapped / np.maximum(whole, 1e-300)[:, None], 1)
+    share = np.round(mapped * (np.array([one.share for one in batch]) / np.maximum(whole, 1e-300))[:, None], 9)
     decline = np.where(mapped > 0, (means < 0).mean(axis=-1), np.nan)
     return np.stack([*statistics(means).values(), share, decline], axis=-1), unseen

@@ -96,16 +96,15 @@ def nice_limit(values: Any) -> float:
 
 def sites_style(field: str = "psi", *, detected: str | None = "detected") -> Style:
     """Points coloured by a probability, with a ring round those where the field `detected` is above zero."""
-    rules, halo = [], {"color": _WHITE, "outline_style": "no", "size": 2.5}
+    # Small enough that several hundred sites leave the map beneath them readable.
+    rules, name = [], "Occupancy" if field == "psi" else field
     if detected is not None:
-        ring = _symbol("marker", color=_WHITE, outline_color=INK, outline_width=0.5, size=3.7)
+        ring = _symbol("marker", color=_WHITE, outline_color=INK, outline_width=0.2, size=2.3)
         rules.append((f"{_quoted(detected)} > 0", "Detected", ring))
     for lower, upper, label, colour in _classes("probability", None):
         condition = f"{_quoted(field)} >= {lower:g} AND {_quoted(field)} {'<=' if upper == 1 else '<'} {upper:g}"
-        dot = _cased("marker", halo, color=colour, outline_color=INK, outline_width=0.15, size=1.9)
-        rules.append((condition, f"{field} {label}", dot))
-    blank = _cased("marker", halo, name="cross2", outline_color=INK, outline_width=0.25, size=1.4)
-    rules.append((f"{_quoted(field)} IS NULL", "No estimate", blank))
+        dot = _symbol("marker", color=colour, outline_color=_WHITE if upper < 0.5 else INK, outline_width=0.2, size=1.3)
+        rules.append((condition, f"{name} {label}", dot))
     entries = [
         _element("rule", key=_key(number + 1), filter=condition, label=label, symbol=number)
         for number, (condition, label, _) in enumerate(rules)
@@ -133,7 +132,7 @@ def polygons_style(field: str, kind: str = "probability", *, limit: float | None
 
 def mesh_style() -> Style:
     """Triangles with thin edges and no fill, so that the map shows through."""
-    return _single(_symbol("fill", style="no", outline_color=MESH, outline_width=0.08))
+    return _single(_symbol("fill", style="no", outline_color=MESH, outline_width=0.12))
 
 
 def links_style() -> Style:

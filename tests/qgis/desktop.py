@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 from qgis.core import (
     QgsApplication,
@@ -12,6 +13,7 @@ from qgis.core import (
     QgsFeature,
     QgsField,
     QgsGeometry,
+    QgsLayerTreeModel,
     QgsMapRendererSequentialJob,
     QgsMapSettings,
     QgsPalettedRasterRenderer,
@@ -24,9 +26,10 @@ from qgis.core import (
     QgsRasterRange,
     QgsVectorLayer,
 )
+from qgis.gui import QgisInterface, QgsLayerTreeView, QgsMapCanvas
 from qgis.PyQt.QtCore import QEventLoop, QSize, QVariant
 from qgis.PyQt.QtGui import QColor
-from qgis.PyQt.QtWidgets import QTextEdit
+from qgis.PyQt.QtWidgets import QMainWindow, QTextEdit
 
 application = QgsApplication([], True)
 application.initQgis()
@@ -151,12 +154,11 @@ def regional(study, out):
 
 
 def failure(algorithm, inputs, feedback=None):
-    """The log of a run that must fail."""
-    feedback = feedback or QgsProcessingFeedback()
+    """The message of a run that must fail."""
     try:
         processing.run(algorithm, inputs, feedback=feedback)
-    except QgsProcessingException:
-        return feedback.textLog()
+    except QgsProcessingException as error:
+        return str(error)
     raise AssertionError("It did not fail.")
 
 
@@ -176,9 +178,13 @@ def setting(study, out):
 def open_dialog(algorithm, inputs):
     from processing.gui.AlgorithmDialog import AlgorithmDialog
     from qgis import utils
-    from qgis.testing.mocked import get_iface
 
-    interface = get_iface()
+    interface = Mock(spec=QgisInterface)
+    interface.mainWindow.return_value = QMainWindow()
+    interface.mapCanvas.return_value = QgsMapCanvas()
+    interface.browserModel.return_value = None
+    interface.layerTreeView.return_value = view = QgsLayerTreeView()
+    view.setModel(QgsLayerTreeModel(project.layerTreeRoot(), view))
     interface.activeLayer.return_value = None
     for module in [utils, *(one for name, one in sys.modules.items() if name.startswith("processing"))]:
         if hasattr(module, "iface"):
@@ -190,17 +196,17 @@ def open_dialog(algorithm, inputs):
 
 
 def dialog(study, out):
-    """Press Run in the real dialog, which works in another thread, on surveys in which one site has two positions."""
+    """Press Run in the real dialog, which works in another thread. Then give one site two positions, and run again."""
     layer = visits(study)
-    layer.dataProvider().changeGeometryValues({1: QgsGeometry.fromPointXY(QgsPointXY(495000, 6040000))})
     given = choices(study, layer.id(), out)
     window = open_dialog("geoocc:fitmodel", given | {"RASTERS": [given["RASTERS"][0].id()]})
     loop = QEventLoop()
-    QgsApplication.taskManager().allTasksFinished.connect(loop.quit)
-    window.runAlgorithm()
-    loop.exec()
-    application.processEvents()
-    return window.findChild(QTextEdit, "txtLog").toPlainText()
+    window.algorithmFinished.connect(loop.quit)
+    for _ in range(2):
+        window.runAlgorithm()
+        loop.exec()
+        layer.dataProvider().changeGeometryValues({1: QgsGeometry.fromPointXY(QgsPointXY(495000, 6040000))})
+    return {"log": window.findChild(QTextEdit, "txtLog").toPlainText(), "legend": legend()}
 
 
 if __name__ == "__main__":

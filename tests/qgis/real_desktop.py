@@ -44,7 +44,7 @@ def test_every_algorithm_loads_its_results_styled(qgis, study, tmp_path):
     seen = qgis.desktop("regional", study, tmp_path / "out")
     names = {algorithm: [one["name"] for one in legend] for algorithm, legend in seen.items()}
     years = sorted(set(pd.read_csv(study / "examples/regional/surveys.csv")["year"]), reverse=True)
-    assert names["fitmodel"][:3] == ["Sites", "Neighbour links: region", "Regions: region"]
+    assert names["fitmodel"][:3] == ["Sites", "Neighbour links: region", "Regions: region (trend_mean)"]
     assert [name for name in names["fitmodel"] if name.startswith("Occupancy")] == [f"Occupancy, {y}" for y in years]
     assert names["predictmap"] == ["Occupancy, 2020", "Uncertainty (SD) of occupancy, 2020"]
     assert names["buildmesh"] == ["Mesh"]
@@ -67,7 +67,8 @@ def test_a_wrong_setting_is_named(qgis, study, tmp_path):
     assert str(Path(tmp_path, "mesh", "absent")) in log and "Providers > geoocc" in log
 
 
-def test_the_dialog_shows_an_error_as_text(qgis, study, tmp_path):
-    log = qgis.desktop("dialog", study, tmp_path / "out")
-    assert 'more than one position is given for site S001<b>&"' in log and "Traceback" not in log
-    assert not list(tmp_path.iterdir())
+def test_the_dialog_loads_a_fit_and_shows_an_error_as_text(qgis, study, tmp_path):
+    seen = qgis.desktop("dialog", study, tmp_path)
+    assert [one["name"] for one in seen["legend"] if one["visible"]] == ["Sites", "Occupancy"]
+    assert 'more than one position is given for site S001<b>&"' in seen["log"] and "Traceback" not in seen["log"]
+    assert [path.name for path in tmp_path.glob("*inputs-*")] == ["inputs-1"]

@@ -111,9 +111,10 @@ def test_each_model_makes_its_maps(qgis, study, tmp_path, kind, example, expecte
 
 
 def test_a_failed_check_is_counted_and_logged(qgis, study, tmp_path):
-    points(study, "static").query("visit == 1").to_file(tmp_path / "once.gpkg")
-    given = {"SURVEYS": tmp_path / "once.gpkg", "SITE": "site", "DETECTIONS": "detected", "KIND": 1}
-    done = qgis.attempt("fitmodel", **given, DETECTION_FIELDS="wind", OUTPUT=tmp_path / "out")
+    table = points(study, "static")
+    table.assign(gust=2 * table["wind"] + table["detected"] * 100).to_file(tmp_path / "separated.gpkg")
+    given = {"SURVEYS": tmp_path / "separated.gpkg", "SITE": "site", "DETECTIONS": "detected", "KIND": 1, "METHOD": 1}
+    done = qgis.attempt("fitmodel", **given, DETECTION_FIELDS="gust", OUTPUT=tmp_path / "out")
     answer = json.loads(done.stdout)
     failed = [one for one in json.loads((tmp_path / "out/fit.json").read_bytes())["checks"] if not one["passed"]]
     assert answer["results"]["FAILED_CHECKS"] == len(failed) > 0
@@ -125,6 +126,7 @@ def test_a_failed_check_is_counted_and_logged(qgis, study, tmp_path):
     [
         ({"DETECTIONS": ["site"]}, "is not a detection"),
         ({"KIND": 3}, "season field"),
+        ({"CRS": None}, "Advanced Parameters > CRS of X and Y"),
         ({"SITES": "no.gpkg"}, "no.gpkg"),
     ],
 )

@@ -43,10 +43,13 @@ def test_only_paths_inside_the_folder_are_relative(tmp_path):
 
 
 def test_a_run_keeps_earlier_project_files_and_a_failed_one_leaves_nothing(tmp_path):
-    def attempt(text, error=None):
+    def attempt(text, error=None, *, published=False):
         with drafting(tmp_path / "out") as draft:
             draft.project.write_text(text)
             (draft.layers / "surveys").write_text(text)
+            if published or not error:
+                (tmp_path / "new").write_text(text)
+                (tmp_path / "new").replace(tmp_path / "out" / "model.geoocc")
             if error:
                 raise error
 
@@ -54,12 +57,14 @@ def test_a_run_keeps_earlier_project_files_and_a_failed_one_leaves_nothing(tmp_p
         attempt("never", Cancelled)
     assert not list(tmp_path.iterdir())
     attempt("first")
-    attempt("second")
+    with pytest.raises(Cancelled):
+        attempt("second", Cancelled, published=True)
     with pytest.raises(PluginError):
         attempt("third", PluginError)
     files = {path.relative_to(tmp_path / "out").as_posix(): path for path in tmp_path.rglob("*") if path.is_file()}
     assert {name: path.read_text() for name, path in files.items()} == {
         NAME: "second",
+        "model.geoocc": "second",
         "inputs-2/surveys": "second",
         "qgis-fit-earlier-1.toml": "first",
         "inputs-1/surveys": "first",

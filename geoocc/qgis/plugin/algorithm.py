@@ -16,11 +16,18 @@ from qgis.PyQt.QtGui import QIcon
 
 from . import Cancelled, PluginError, child
 from .loading import Result, file_results, load_on_completion
-from .parameters import Choices
+from .parameters import Choices, is_advanced
 from .program import find_program
 
 SETTING = "GEOOCC_PROGRAM"
 ICON = str(Path(__file__).with_name("icon.svg"))
+_DIALOG_EQUIVALENTS = {
+    'missing = "drop"': "DROP",
+    "`x`": "X",
+    '"local"': "LOCAL",
+    **{f"`{key}`": key.upper() for key in ("site", "season", "season_order", "trials", "crs", "nearest")},
+    "max_edge": "MAX_EDGE",
+}
 
 
 class Algorithm(QgsProcessingAlgorithm):
@@ -91,11 +98,18 @@ class Algorithm(QgsProcessingAlgorithm):
         except Cancelled:
             message = "Cancelled. Earlier results are whole."
         except PluginError as error:
-            message = str(error)
+            message = str(error) + self._directions(str(error))
         except OSError as error:
             message = f"Cannot use {error.filename}: {error.strerror}. Check that its folder can be written to."
         # Raised out here, so that QGIS logs the message without a chain of tracebacks.
         raise QgsProcessingException(message)
+
+    def _directions(self, message: str) -> str:
+        """Where the dialog has the keys that a message about a project file asks for."""
+        names = [name for key, name in _DIALOG_EQUIVALENTS.items() if key in message]
+        found = [one for name in names if (one := self.parameterDefinition(name)) is not None]
+        labels = [("Advanced Parameters > " if is_advanced(one) else "") + one.description() for one in found]
+        return f"\nIn this dialog, see: {'; '.join(labels)}." if labels else ""
 
     def postProcessAlgorithm(self, context: Any, feedback: Any) -> dict[str, Any]:
         load_on_completion(self.results, context, self._destination)

@@ -27,10 +27,10 @@ class Model:
 
 # Scripts and saved Processing models choose by position, so new ones go last.
 MODELS = (
-    Model("Spatial: covariates and a smooth field", (_FIELD,)),
+    Model("Spatial: covariates and a smooth surface", (_FIELD,)),
     Model("Covariates only"),
     Model("Regional: an effect for each region", ("bym({region}, name='regional')",)),
-    Model("Space-time: a field that changes by season", ("spatial(time='ar1', name='field')",), seasons=True),
+    Model("Space-time: a surface that changes by season", ("spatial(time='ar1', name='field')",), seasons=True),
     Model(
         "Local trends: a trend that varies smoothly in space",
         ("scale({season})", _FIELD, "spatial(by=scale({season}), name='trend')"),
@@ -42,7 +42,7 @@ MODELS = (
         seasons=True,
     ),
     Model("Auto-logistic: occupancy depends on last season's", ("autologistic()",), seasons=True),
-    Model("Auto-logistic with a smooth field", ("autologistic()", _FIELD), seasons=True),
+    Model("Auto-logistic with a smooth surface", ("autologistic()", _FIELD), seasons=True),
     Model("Dynamic: colonisation and extinction", seasons=True, dynamic=True),
 )
 

@@ -10,6 +10,7 @@ from typing import Any
 from osgeo import gdal
 from qgis.core import (
     QgsColorRampShader,
+    QgsGraduatedSymbolRenderer,
     QgsProcessingContext,
     QgsProcessingLayerPostProcessorInterface,
     QgsProviderRegistry,
@@ -21,9 +22,9 @@ from qgis.core import (
 from qgis.PyQt.QtGui import QColor
 
 _SD_BAND = 2
-# Cynthia Brewer's Purples, which is colour-blind safe and like none of the other ramps. The SD of a probability is
-# at most 0.5, and a fixed scale lets seasons and models be compared.
-_SD_RAMP = {0.0: "#fcfbfd", 0.1: "#dadaeb", 0.2: "#9e9ac8", 0.3: "#6a51a3", 0.4: "#3f007d"}
+# Cynthia Brewer's BuPu, which is colour-blind safe, from a stop that shows against a white sea. The SD of a
+# probability is at most 0.5, and a fixed scale lets seasons and models be compared.
+_SD_RAMP = {0.0: "#e0ecf4", 0.1: "#9ebcda", 0.2: "#8c6bb1", 0.3: "#810f7c", 0.4: "#4d004b"}
 _LAYERS = {"sites": "Sites", "links": "Neighbour links", "mesh": "Mesh", "regions": "Regions"}
 
 
@@ -106,8 +107,11 @@ def load_on_completion(results: Sequence[Result], context: Any, destination: str
         layer = (QgsRasterLayer if result.raster else QgsVectorLayer)(result.source, result.title)
         if result.band == _SD_BAND:
             layer.setRenderer(_uncertainty_renderer(layer))
+        # The legend of classed polygons shows numbers, but not of what.
+        classed = isinstance(layer.renderer(), QgsGraduatedSymbolRenderer)
+        title = f"{result.title} ({layer.renderer().classAttribute()})" if classed else result.title
         context.temporaryLayerStore().addMapLayer(layer)
-        details = QgsProcessingContext.LayerDetails(result.title, project)
+        details = QgsProcessingContext.LayerDetails(title, project)
         details.forceName, details.groupName, details.layerSortKey = True, groups[result.group], len(results) - place
         if not result.visible:
             details.setPostProcessor(_Hide.create())

@@ -46,6 +46,10 @@ def advanced(*parameters: Any) -> list[Any]:
     return list(parameters)
 
 
+def is_advanced(parameter: Any) -> bool:
+    return bool(parameter.flags() & QgsProcessingParameterDefinition.Flag.FlagAdvanced)
+
+
 def source(name: str, label: str, *kinds: Any, hint: str = "", optional: bool = True) -> Any:
     return hinted(QgsProcessingParameterFeatureSource(name, label, list(kinds), optional=optional), hint)
 

@@ -52,9 +52,9 @@ class Draft:
 
 @contextmanager
 def drafting(folder: Path) -> Iterator[Draft]:
-    """Make room for a run in `folder`. If the block fails, the folder is left as it was.
+    """Make room for a run in `folder`. If the block writes no model, the folder is left as it was.
 
-    On success the draft becomes `NAME`. An earlier project file, which the user may have edited, gets a number, and
+    Otherwise the draft becomes `NAME`. An earlier project file, which the user may have edited, gets a number, and
     its layers stay where they are.
     """
     created = not folder.exists()
@@ -62,18 +62,26 @@ def drafting(folder: Path) -> Iterator[Draft]:
     layers = _vacant(folder, "inputs-{}")
     layers.mkdir()
     draft = Draft(folder / f"running-{layers.name}.toml", layers)
+    before = _model_version(folder)
     try:
         yield draft
-    except BaseException:
-        draft.project.unlink(missing_ok=True)
-        shutil.rmtree(layers, ignore_errors=True)
-        if created:
-            _remove_if_empty(folder)
-        raise
-    if (folder / NAME).exists():
-        (folder / NAME).rename(_vacant(folder, "qgis-fit-earlier-{}.toml"))
-    draft.project.rename(folder / NAME)
-    _remove_if_empty(layers)
+    finally:
+        # The model decides, not the exit status: Cancel may come just after geoocc has put its results in place.
+        if _model_version(folder) != before:
+            if (folder / NAME).exists():
+                (folder / NAME).rename(_vacant(folder, "qgis-fit-earlier-{}.toml"))
+            draft.project.rename(folder / NAME)
+            _remove_if_empty(layers)
+        else:
+            draft.project.unlink(missing_ok=True)
+            shutil.rmtree(layers, ignore_errors=True)
+            if created:
+                _remove_if_empty(folder)
+
+
+def _model_version(folder: Path) -> tuple[int, int] | None:
+    model = folder / "model.geoocc"
+    return (model.stat().st_mtime_ns, model.stat().st_ino) if model.is_file() else None
 
 
 def _vacant(folder: Path, pattern: str) -> Path:

@@ -106,6 +106,6 @@ def find_maps(folder: PathLike) -> list[MapFile]:
         if tags.get("GEOOCC_NAME") == path.name:
             words = (tags.get(f"GEOOCC_{key}", "") for key in ("QUANTITY", "SEASON", "KIND", "TITLE"))
             extremes = [float(band.get(f"STATISTICS_{end}", 0)) for end in ("MINIMUM", "MAXIMUM")]
-            found.append((tags.get("GEOOCC_ORDER", ""), MapFile(path, *words), extremes))  # type: ignore[arg-type]
+            found.append((tags.get("GEOOCC_ORDER", ""), MapFile(path, *words), extremes))
     found.sort(key=lambda one: one[0])
     return with_limits([one[1] for one in found], [one[2] for one in found])

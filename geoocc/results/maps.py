@@ -76,7 +76,7 @@ def render_maps(
         return []
     outputs = [one.output for one in plan.maps if one.output]
     job = _Job(canvas, plan, Predictor(fit, quantities, outputs) if outputs else None)
-    windows = canvas.windows(tile or (512 if len(outputs) < 4 else 256 if len(outputs) < 40 else 128))
+    windows = canvas.windows(tile or (512 if len(outputs) < 4 else 256 if len(outputs) < 24 else 128))
     files = plan.files(Path(scratch))
     Path(scratch).mkdir(parents=True, exist_ok=True)
     extremes: list[list[float]] = [[] for _ in files]

@@ -177,7 +177,7 @@ class Places:
         """The centres of scattered cells."""
         assert sources.model.plane is not None
         xy = transform_xy(grid.coordinates(rows + 0.5, columns + 0.5), grid.crs, sources.model.plane.source)
-        return cls.at(sources, shapely.points(xy), **others)  # type: ignore[arg-type]
+        return cls.at(sources, shapely.points(xy), **others)
 
     @cached_property
     def plane_xy(self) -> np.ndarray:

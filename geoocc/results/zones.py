@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import shapely
 from geopandas import GeoDataFrame
+from shapely.affinity import translate
 
 from geoocc import progress
 from geoocc.cluster import distribute
@@ -16,7 +17,7 @@ from geoocc.errors import GeooccError
 from geoocc.gis.crs import BARE, Plane, transform_geometry
 from geoocc.gis.footprints import _cells_under, _on_lattice, site_points
 from geoocc.gis.grid import Grid
-from geoocc.gis.layers import label, read_polygons, repair
+from geoocc.gis.layers import dissolve, label, read_polygons, repair
 from geoocc.gis.regions import read_regions
 from geoocc.gis.resample import _area, ground_steps
 from geoocc.results import kernels
@@ -135,7 +136,11 @@ def _sample(canvas: Canvas, shape: shapely.Geometry, budget: int) -> _Sample:
     if not np.isfinite(shapely.get_coordinates(shape)).all():
         return nothing
     whole = repair(_on_lattice(canvas.grid, np.array([shape])))
-    placed = repair(shapely.intersection(whole, shapely.box(left, top, left + width, top + height)))
+    copies = whole
+    if turn := canvas.grid.turn:  # what runs off one side of a world map comes back on the other
+        step = np.diff(canvas.grid.positions(np.array([[0, 0], [turn, 0]]), wrap=False)).ravel()[::-1]
+        copies = np.array([translate(whole[0], *(times * step)) for times in (-1, 0, 1)])
+    placed = np.array([dissolve(shapely.intersection(copies, shapely.box(left, top, left + width, top + height)))])
     if not (area := placed[0].area):
         return nothing
     side = 2 * math.ceil((math.sqrt(max(area, placed[0].envelope.area / 100) / budget) - 1) / 2) + 1

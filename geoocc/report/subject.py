@@ -1,0 +1,53 @@
+"""A fit with what several figures need of it, each worked out when it is first wanted."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from geoocc.errors import GeooccError
+from geoocc.files import PathLike
+from geoocc.report.atlas import Atlas, Predicted, Written
+from geoocc.report.view import View
+from geoocc.results.fit import Fit
+from geoocc.results.mapfiles import find_maps
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A fit, and the folder of its maps if they have been written."""
+
+    fit: Fit
+    folder: PathLike | None = None
+
+    @property
+    def bayesian(self) -> bool:
+        return self.fit.record["method"] != "ml"
+
+    @property
+    def interval(self) -> str:
+        return "95% credible interval" if self.bayesian else "95% confidence interval"
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        return self.fit.summary()
+
+    @cached_property
+    def view(self) -> View | None:
+        return View.of(self.fit)
+
+    @cached_property
+    def predicted(self) -> Predicted | str:
+        """Maps from the model's own layers, or the reason that there are none."""
+        if self.view is None:
+            return "The surveys have no coordinates."
+        try:
+            return Predicted(self.fit, self.view)
+        except GeooccError as error:
+            return str(error)
+
+    @cached_property
+    def atlas(self) -> Atlas | None:
+        if self.view and self.folder is not None and (maps := find_maps(self.folder)):
+            return Written(self.fit, self.view, maps)
+        return None if isinstance(self.predicted, str) else self.predicted

@@ -30,6 +30,8 @@ from geoocc.results.sources import Places, Sources, Unavailable
 
 __all__ = ["MapFile", "find_maps", "render_maps", "write_maps"]
 
+_CELLS_PER_READER = 4_000_000
+
 
 def write_maps(fit: Fit, folder: PathLike, **options: Any) -> list[Path]:
     """Write the maps and their styles into `folder`, all or none. The options are those of `render_maps`."""
@@ -76,7 +78,7 @@ def render_maps(
         return []
     outputs = [one.output for one in plan.maps if one.output]
     job = _Job(canvas, plan, Predictor(fit, quantities, outputs) if outputs else None)
-    windows = canvas.windows(tile or (512 if len(outputs) < 4 else 256 if len(outputs) < 24 else 128))
+    windows = canvas.windows(tile or (256 if len(outputs) < 24 else 128))
     files = plan.files(Path(scratch))
     Path(scratch).mkdir(parents=True, exist_ok=True)
     extremes: list[list[float]] = [[] for _ in files]
@@ -116,31 +118,34 @@ class _Job:
     canvas: Canvas
     plan: Plan
     predictor: Predictor | None
-    _idle: list[Reader] = field(default_factory=list)
+    _idle: list[tuple[Reader, int]] = field(default_factory=list)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return _Job, (self.canvas, self.plan, self.predictor)
 
     @contextmanager
-    def reader(self) -> Iterator[Reader]:
+    def reader(self, window: Window) -> Iterator[Reader]:
         assert self.canvas.sources.covariates is not None
+        band = window[0] * self.canvas.grid.width // _CELLS_PER_READER
         try:
-            reader = self._idle.pop()
+            reader, earlier = self._idle.pop()
         except IndexError:
-            reader = self.canvas.sources.covariates.open()
+            reader, earlier = self.canvas.sources.covariates.open(), band
+        if earlier != band:  # GDAL would keep the blocks of rows that are done, in the heap of every thread
+            reader.close()
         try:
             yield reader
         finally:
-            self._idle.append(reader)
+            self._idle.append((reader, band))
 
     def close(self) -> None:
         while self._idle:
-            self._idle.pop().close()
+            self._idle.pop()[0].close()
 
 
 def _tile(job: _Job, window: Window) -> tuple[list[np.ndarray], Unseen]:
     """Each map's bands by cells; nothing, for a window outside the study area."""
-    with job.reader() as reader:
+    with job.reader(window) as reader:
         inside, places = job.canvas.tile(window, reader)
         if not places.count:
             return [], Counter()

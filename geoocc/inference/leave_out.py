@@ -7,6 +7,7 @@ these quadratics make a Gaussian, from which a group's terms can be taken out ex
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from scipy.linalg import solve_triangular
 from scipy.special import logsumexp, ndtri
 
 from geoocc import progress
-from geoocc.inference.cholesky import Factor
+from geoocc.inference.cholesky import Factor, Pattern
+from geoocc.inference.copies import Copier, Copies
 from geoocc.inference.histories import Histories
 from geoocc.inference.laplace import MISSING_SHARES, Singular
 from geoocc.inference.likelihood import Likelihood
@@ -24,7 +26,6 @@ from geoocc.inference.problem import Problem
 DENSE = 800  # a group that touches more unknowns than this gets a sparse factor of its own
 _SAMPLES = 400
 _WORKING_VALUES = 4_000_000  # of one array
-_PIECE_ROWS = 10_000  # cells and visits that are worked on at once
 
 
 class Prediction(NamedTuple):
@@ -57,58 +58,13 @@ class Groups:
 
 
 def predict(histories: Histories, hidden: np.ndarray, latent: np.ndarray) -> Prediction:
-    """Average over the columns of `latent`, with the flagged cells' visits unknown. Only they get a meaningful score."""
+    """Average over the columns of `latent`, with the flagged cells' visits unknown. Only their scores count."""
     kept = histories.keep_visits(~hidden[histories.cell])
     present = kept.states(latent).occupied if len(kept.cell) else histories.forecast(latent)[0]
     log_chance = np.log(np.maximum(present, 1e-300)) + histories.emission(latent)
     blank = ~histories.seen
     log_chance[blank] = np.log(np.exp(log_chance[blank]) + (1 - present[blank]) + 1e-300)
     return Prediction(logsumexp(log_chance, axis=1) - np.log(latent.shape[1]), present.mean(axis=1))
-
-
-@dataclass(frozen=True)
-class _Copies:
-    """The chains of some pieces, each piece with its own copy of the unknowns that it touches."""
-
-    histories: Histories
-    cell: np.ndarray  # for each copied cell, the original
-    cell_piece: np.ndarray
-    hidden: np.ndarray
-    unknown: np.ndarray  # for each copied unknown, the original
-    unknown_piece: np.ndarray
-
-
-class _Copier:
-    def __init__(self, histories: Histories, pieces: sp.csr_array) -> None:
-        self.histories, self.pieces = histories, pieces
-        chains = _rows_of(np.cumsum(histories.step == 0) - 1, len(histories.step))
-        self.whole = sp.csr_array(pieces @ chains.T @ chains).sorted_indices()
-        self.visits = _rows_of(histories.cell, len(histories.step))
-        rows = np.cumsum(self.whole @ (1 + np.diff(self.visits.indptr)))
-        self.runs = np.split(np.arange(pieces.shape[0]), np.flatnonzero(np.diff(rows // _PIECE_ROWS)) + 1)
-
-    def copy(self, chosen: np.ndarray) -> _Copies:
-        source, size = self.histories, self.histories.detection.shape[1]
-        piece, cell = self.whole[chosen].nonzero()
-        of_visit, visit = self.visits[cell].nonzero()
-        designs = source.from_empty[cell], source.from_occupied[cell], source.detection[visit]
-        keys = [
-            np.repeat(chosen[owner] * size, np.diff(one.indptr)) + one.indices
-            for one, owner in zip(designs, (piece, piece, piece[of_visit]), strict=True)
-        ]
-        used = np.unique(np.concatenate(keys))
-        empty, occupied, detection = (
-            sp.csr_array((one.data, np.searchsorted(used, key), one.indptr), shape=(one.shape[0], len(used)))
-            for one, key in zip(designs, keys, strict=True)
-        )
-        counts = source.detections[visit], source.trials[visit]
-        histories = Histories(source.step[cell], empty, occupied, detection, of_visit, *counts)
-        return _Copies(histories, cell, chosen[piece], self.pieces[chosen][piece, cell], used % size, used // size)
-
-
-def _rows_of(row: np.ndarray, count: int) -> sp.csr_array:
-    """A column for each item, flagged in its row."""
-    return sp.csr_array((np.ones(len(row), bool), (row, np.arange(len(row)))), shape=(count, len(row)))
 
 
 def _quadratic(likelihood: Likelihood, draws: np.ndarray, missing: float) -> tuple[sp.csr_array, np.ndarray]:
@@ -132,35 +88,47 @@ def _quadratic(likelihood: Likelihood, draws: np.ndarray, missing: float) -> tup
 
 
 class _Terms(NamedTuple):
-    """A row for each piece or group: its curvature on the pattern, its linear term and the unknowns it touches."""
+    """A row for each piece or group: its curvature's flattened lower triangle, its linear term, and its unknowns."""
 
     information: sp.csr_array
     pull: sp.csr_array
     touched: sp.csr_array
 
 
+class _Removal(NamedTuple):
+    """One group's row of each of the terms: sorted unknowns, then places and values of curvature and linear term."""
+
+    unknowns: np.ndarray
+    entries: np.ndarray
+    values: np.ndarray
+    pulled: np.ndarray
+    pull: np.ndarray
+
+
 class _Gaussian:
     """The whole Gaussian, and the terms in it that belong to each piece."""
 
-    def __init__(
-        self, problem: Problem, scores: np.ndarray, copier: _Copier, draws: np.ndarray, missing: float
-    ) -> None:
+    def __init__(self, problem: Problem, scores: np.ndarray, copier: Copier, draws: np.ndarray, missing: float) -> None:
         self.pattern = pattern = problem.pattern
         found = []
         for run in copier.runs:
             progress.report("Preparing to leave out", run[0] / len(copier.whole.indptr))
             found.append(self._terms(copier.copy(run), run, draws, missing))
-        self.terms = _Terms(*(sp.vstack(blocks, format="csr") for blocks in zip(*found, strict=True)))
+        information, pulls, touched = (sp.vstack(blocks, format="csr") for blocks in zip(*found, strict=True))
+        # A detection cuts a chain in two, so hiding one can link unknowns that the problem's pattern keeps apart.
+        self.keys = np.union1d(_keys(pattern), information.indices)
+        places = information.data, np.searchsorted(self.keys, information.indices), information.indptr
+        self.terms = _Terms(sp.csr_array(places, shape=(pulls.shape[0], len(self.keys))), pulls, touched)
         progress.report("Preparing to leave out", 1)
         prior, (curvature, pull) = problem.prior(scores).precision, _quadratic(problem.likelihood, draws, missing)
         self.precision, self.pull = prior + pattern.values(curvature), pull + problem.linear
         self.factor = pattern.factorise(self.precision)
-        # Curvature is negative at some sites, so what a group leaves can be nearly singular and far wider than the prior.
+        # Curvature is negative at some sites, so what a group leaves can be far wider than the prior.
         prior[pattern.diagonal[: problem.coefficients]] += 1e-9  # logistic priors are part of the likelihood
         alone = pattern.factorise(prior) if missing else None
         self.widest = 3 * alone.selected_inverse()[pattern.diagonal] if alone else np.full(problem.size, np.inf)
 
-    def _terms(self, copies: _Copies, run: np.ndarray, draws: np.ndarray, missing: float) -> _Terms:
+    def _terms(self, copies: Copies, run: np.ndarray, draws: np.ndarray, missing: float) -> _Terms:
         pattern, histories, local = self.pattern, copies.histories, draws[copies.unknown]
         curvature, pull = _quadratic(Likelihood(histories), local, missing)
         kept = histories.keep_visits(~copies.hidden[histories.cell])
@@ -169,9 +137,8 @@ class _Gaussian:
             curvature, pull = curvature - others[0], pull - others[1]
         lower, piece, size = sp.coo_array(sp.tril(curvature)), copies.unknown_piece - run[0], pattern.size
         keys = copies.unknown[lower.col] * size + copies.unknown[lower.row]
-        entry = np.searchsorted(pattern.columns * size + pattern.rows, keys)
         return _Terms(
-            sp.csr_array((lower.data, (piece[lower.row], entry)), shape=(len(run), len(pattern.rows))),
+            sp.csr_array((lower.data, (piece[lower.row], keys)), shape=(len(run), size * size)),
             sp.csr_array((pull, (piece, copies.unknown)), shape=(len(run), size)),
             sp.csr_array((np.ones(len(piece), bool), (piece, copies.unknown)), shape=(len(run), size)),
         )
@@ -188,32 +155,26 @@ class _Gaussian:
             covariance, weights = _covariance(self.factor, shared), members[run].astype(float)
             information, pull = weights @ self.terms.information, weights @ self.terms.pull
             for row, group in enumerate(run):
-                unknowns, terms = _row(touched, group)[0], (*_row(information, row), *_row(pull, row))
+                unknowns = _row(touched, group)[0]
+                removal = _Removal(unknowns, *_row(information, row), *_row(pull, row))
                 if len(unknowns) > DENSE:
-                    draws = self._refactorise(unknowns, *terms, random)
+                    draws = self._refactorise(removal, random)
                 else:
                     place, white = (
                         np.searchsorted(shared, unknowns),
                         noise[random.choice(len(noise), len(unknowns), replace=False)],
                     )
-                    draws = self._downdate(unknowns, *terms, mean[unknowns], covariance[np.ix_(place, place)], white)
+                    draws = self._downdate(removal, mean[unknowns], covariance[np.ix_(place, place)], white)
                 sound = draws is not None and (draws[:, :100].var(axis=1) < self.widest[unknowns]).all()
                 yield (unknowns, draws) if sound and draws is not None else None
 
     def _downdate(
-        self,
-        unknowns: np.ndarray,
-        entries: np.ndarray,
-        values: np.ndarray,
-        pulled: np.ndarray,
-        pull: np.ndarray,
-        mean: np.ndarray,
-        covariance: np.ndarray,
-        noise: np.ndarray,
+        self, removal: _Removal, mean: np.ndarray, covariance: np.ndarray, noise: np.ndarray
     ) -> np.ndarray | None:
         """Work in the coordinates that whiten the whole Gaussian, where a wide prior costs no accuracy."""
+        unknowns, entries, values, pulled, pull = removal
         count, information = len(unknowns), np.zeros_like(covariance)
-        row, column = (np.searchsorted(unknowns, axis[entries]) for axis in (self.pattern.rows, self.pattern.columns))
+        row, column = np.searchsorted(unknowns, np.divmod(self.keys[entries], self.pattern.size))
         information[row, column] = information[column, row] = values
         force = information @ mean
         force[np.searchsorted(unknowns, pulled)] -= pull
@@ -225,25 +186,30 @@ class _Gaussian:
         spread = solve_triangular(left, root.T, lower=True, check_finite=False).T
         return (mean + spread @ (force @ spread))[:, None] + spread @ noise
 
-    def _refactorise(
-        self,
-        unknowns: np.ndarray,
-        entries: np.ndarray,
-        values: np.ndarray,
-        pulled: np.ndarray,
-        pull: np.ndarray,
-        random: np.random.Generator,
-    ) -> np.ndarray | None:
-        precision, linear = self.precision.copy(), self.pull.copy()
+    @cached_property
+    def _full_pattern(self) -> Pattern:
+        if len(self.keys) == len(self.pattern.rows):
+            return self.pattern
+        columns, rows = np.divmod(self.keys, self.pattern.size)
+        return Pattern(sp.csr_array((np.ones(len(rows)), (rows, columns))))
+
+    def _refactorise(self, removal: _Removal, random: np.random.Generator) -> np.ndarray | None:
+        unknowns, entries, values, pulled, pull = removal
+        precision, linear = np.zeros(len(self.keys)), self.pull.copy()
+        precision[np.searchsorted(self.keys, _keys(self.pattern))] = self.precision
         precision[entries] -= values
         linear[pulled] -= pull
-        if (factor := self.pattern.factorise(precision)) is None:
+        if (factor := self._full_pattern.factorise(precision)) is None:
             return None
         runs = np.array_split(np.arange(_SAMPLES // 2), 1 + factor.pattern.size * _SAMPLES // _WORKING_VALUES)
         offsets = np.hstack(
             [factor.backward(random.standard_normal((len(linear), len(run))))[unknowns] for run in runs]
         )
         return factor.solve(linear)[unknowns, None] + np.hstack([offsets, -offsets])
+
+
+def _keys(pattern: Pattern) -> np.ndarray:
+    return pattern.columns * pattern.size + pattern.rows
 
 
 def _row(matrix: sp.csr_array, row: int) -> tuple[np.ndarray, np.ndarray]:
@@ -283,7 +249,7 @@ def leave_out(
     `draws` has a column for each posterior draw of the unknowns. A group whose removal leaves no proper Gaussian is
     tried again with less of the missing information, and with none it always leaves one.
     """
-    copier, cells = _Copier(problem.histories, groups.pieces), len(groups.target)
+    copier, cells = Copier(problem.histories, groups.pieces), len(groups.target)
     result = Prediction(np.full(cells, np.nan), np.full(cells, np.nan))
     work = (copier.whole.nnz / cells + 1) * problem.likelihood.reach.nnz
     draws = draws[:, : 2 * int(np.clip(2e7 / work, 12, 100))].astype(float)

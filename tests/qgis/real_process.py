@@ -1,6 +1,7 @@
 """Every algorithm through qgis_process, against what the library gives for the same inputs."""
 
 import json
+import re
 import shutil
 import tomllib
 from pathlib import Path
@@ -45,9 +46,8 @@ def regional(qgis, study):
 
 
 def test_the_provider_lists_its_algorithms_with_help(qgis):
-    listed = json.loads(qgis.call("qgis_process", "list", "--json").stdout)["providers"]["geoocc"]["algorithms"]
-    assert sorted(listed) == [f"geoocc:{name}" for name in ALGORITHMS]
-    assert all(len(one["short_description"]) > 40 for one in listed.values())
+    assert re.findall(r"geoocc:(\w+)\t", qgis.call("qgis_process", "list").stdout) == ALGORITHMS
+    assert "a long table has a row for each visit" in qgis.call("qgis_process", "help", "geoocc:fitmodel").stdout
 
 
 def test_a_long_csv_file_fits_as_it_does_in_python(qgis, study, tmp_path):

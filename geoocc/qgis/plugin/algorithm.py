@@ -117,8 +117,8 @@ class Algorithm(QgsProcessingAlgorithm):
 
     def layer_written(self, path: Path, titles: Mapping[str, str]) -> dict[str, Any]:
         """The outputs of an algorithm whose destination is a vector file. `titles` names the layers to load."""
-        self.results = file_results(path, titles)
-        return {"OUTPUT": self.results[0].source if self.results else str(path)}
+        self.results = file_results(path, titles) or [Result(str(path), next(iter(titles.values())))]
+        return {"OUTPUT": self.results[0].source}
 
     def geoocc(
         self, choices: Choices, command: str, arguments: Sequence[object], options: Mapping[str, Any]

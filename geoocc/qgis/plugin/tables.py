@@ -65,7 +65,7 @@ def _field_terms(choices: Choices, layer: str, parameter: str, columns: Columns 
         return []
     if (source := choices.source(layer)) is None:
         raise PluginError(f"Choose the layer of sites that holds {', '.join(picked)}.")
-    numeric = {field.name() for field in source.fields() if field.isNumeric()}
+    numeric = {field.name() for field in source.fields() if field.isNumeric() or field.isDateOrTime()}
     classes, functions = choices.fields("CLASS_FIELDS"), {}
     for name in picked:
         function = "C" if name in classes else "scale" if name in numeric else ""

@@ -2,9 +2,7 @@
 
 import pickle
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from geoocc import parallel
@@ -32,26 +30,8 @@ def distribute(
     """
     if scheduler is not None:
         yield from _on_cluster(work, items, shared, scheduler)
-    elif (threads := parallel.cores()) == 1:
-        yield from (work(shared, item) for item in items)
     else:
-        pool = ThreadPoolExecutor(threads, initializer=parallel._allowed.set, initargs=(1,))
-        try:
-            for future in _ahead(lambda item: pool.submit(work, shared, item), items, 2 * threads):
-                yield future.result()
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
-def _ahead(submit: Callable[[Item], Any], items: Iterable[Item], most: int) -> Iterator[Any]:
-    """Each item's future in order, with later items submitted already."""
-    pending: deque[Any] = deque()
-    for item in items:
-        pending.append(submit(item))
-        if len(pending) >= most:
-            yield pending.popleft()
-    while pending:
-        yield pending.popleft()
+        yield from parallel.each(lambda item: work(shared, item), items)
 
 
 def _on_cluster(work: Callable[[Any, Item], Result], items: Iterable[Item], shared: Any, address: str) -> Iterator[Any]:
@@ -84,7 +64,7 @@ def _on_cluster(work: Callable[[Any, Item], Result], items: Iterable[Item], shar
             def submit(item: Item) -> Any:
                 return client.submit(_perform, common, pickle.dumps((work, item)), pure=False)
 
-            for future in _ahead(submit, items, 2 * threads()):
+            for future in parallel.ahead(submit, items, 2 * threads()):
                 while not future.done():
                     try:
                         future.exception(timeout=PATIENCE_SECONDS)

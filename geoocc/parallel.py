@@ -1,6 +1,7 @@
 """Work spread over this machine's cores. Results never depend on how many there are."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -39,6 +40,18 @@ def each(work: Callable[[Item], Result], items: Iterable[Item], *, most: int | N
         return
     pool = ThreadPoolExecutor(threads, initializer=_allowed.set, initargs=(1,))
     try:
-        yield from pool.map(work, items)
+        for future in ahead(lambda item: pool.submit(work, item), items, 2 * threads):
+            yield future.result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def ahead(submit: Callable[[Item], Result], items: Iterable[Item], most: int) -> Iterator[Result]:
+    """Each item's future in order, with later items submitted already, but no more than `most` at a time."""
+    pending: deque[Result] = deque()
+    for item in items:
+        pending.append(submit(item))
+        if len(pending) >= most:
+            yield pending.popleft()
+    while pending:
+        yield pending.popleft()

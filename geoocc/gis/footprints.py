@@ -44,7 +44,7 @@ def summarise(
     areas = np.flatnonzero(placed & (shapely.get_dimensions(geometry) == 2))
     totals = []
     for sites, rows, columns, weights in _batches(
-        _cells_under(grid, transform_geometry(geometry[areas], crs, grid.crs))
+        cells_under(grid, transform_geometry(geometry[areas], crs, grid.crs))
     ):
         cells = pd.DataFrame({"site": areas[sites], "value": values_in(rows, columns).astype(float), "area": weights})
         cells = cells.dropna()
@@ -65,8 +65,8 @@ def _cell(position: np.ndarray, count: int) -> np.ndarray:
     return np.where(np.abs(position - count) <= 1e-6, count - 1, cell)
 
 
-def _cells_under(grid: Grid, polygons: np.ndarray) -> Iterator[Cells]:
-    polygons = _on_lattice(grid, shapely.force_2d(polygons))
+def cells_under(grid: Grid, polygons: np.ndarray) -> Iterator[Cells]:
+    polygons = on_lattice(grid, shapely.force_2d(polygons))
     for site, (polygon, bounds) in enumerate(zip(polygons, shapely.bounds(polygons), strict=True)):
         if not np.isfinite(bounds).all():
             continue
@@ -81,7 +81,7 @@ def _cells_under(grid: Grid, polygons: np.ndarray) -> Iterator[Cells]:
             yield np.full(len(rows), site), rows + top + row, columns + left + column, weights[rows, columns]
 
 
-def _on_lattice(grid: Grid, polygons: np.ndarray) -> np.ndarray:
+def on_lattice(grid: Grid, polygons: np.ndarray) -> np.ndarray:
     """Polygons in columns and rows. One that lies across the seam of a grid in degrees stays in one piece."""
     xy, owner = shapely.get_coordinates(polygons, return_index=True)
     if turn := grid.turn:

@@ -245,7 +245,7 @@ def write_layers(path: PathLike, layers: Mapping[str, GeoDataFrame], *, inputs: 
                     earlier.execute("PRAGMA schema_version")  # Fails if locked, where backup would wait for ever.
                     earlier.backup(copy)
             for name, frame in layers.items():
-                options = _geopackage_options(frame) if driver == "GPKG" else {}
+                options = geopackage_options(frame) if driver == "GPKG" else {}
                 pyogrio.write_dataframe(frame, scratch, layer=name, driver=driver, **options)
         except (RuntimeError, sqlite3.Error) as error:
             raise GeooccError(
@@ -254,7 +254,7 @@ def write_layers(path: PathLike, layers: Mapping[str, GeoDataFrame], *, inputs: 
             ) from error
 
 
-def _geopackage_options(frame: GeoDataFrame) -> dict[str, Any]:
+def geopackage_options(frame: GeoDataFrame) -> dict[str, Any]:
     """Keep the format's own columns clear of the user's, and write a version that older QGIS reads quietly."""
     taken = {str(column).casefold() for column in frame.columns}
     names = {"FID": "fid", "GEOMETRY_NAME": "geom"}

@@ -183,7 +183,7 @@ class RasterSampler:
         with np.errstate(invalid="ignore", divide="ignore"):
             width = np.hypot(*across.T)
             shear = -(down * across).sum(axis=1) / width**2
-            ellipses = np.column_stack([radius * width / _area(down, across), radius / width, shear])
+            ellipses = np.column_stack([radius * width / step_area(down, across), radius / width, shear])
         return np.hstack([places, np.broadcast_to(ellipses, (len(places), 3))])
 
     def _ground_distance(self, key: str, plane: Plane) -> float | None:
@@ -204,7 +204,7 @@ class RasterSampler:
 def cell_area(grid: Grid) -> float:
     """The ground area of a grid's middle cell, in square metres or local units."""
     middle = np.array([[grid.height / 2, grid.width / 2]])
-    return float(_area(*(_nominal_steps(grid) if grid.crs is None else ground_steps(grid, middle)))[0])
+    return float(step_area(*(_nominal_steps(grid) if grid.crs is None else ground_steps(grid, middle)))[0])
 
 
 def ground_steps(grid: Grid, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -239,7 +239,7 @@ def _is_true_to_scale(grid: Grid) -> bool:
     return all(np.allclose(np.hypot(*ground.T), np.hypot(*nominal.T), rtol=0.01, atol=0) for ground, nominal in pairs)
 
 
-def _area(down: np.ndarray, across: np.ndarray) -> np.ndarray:
+def step_area(down: np.ndarray, across: np.ndarray) -> np.ndarray:
     return np.abs(down[:, 0] * across[:, 1] - down[:, 1] * across[:, 0])
 
 

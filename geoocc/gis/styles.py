@@ -14,7 +14,7 @@ import numpy as np
 
 from geoocc.errors import GeooccError, suggestion
 from geoocc.gis.cog import read_overview
-from geoocc.gis.layers import _geopackage_options, layer_names, write_layers
+from geoocc.gis.layers import geopackage_options, layer_names, write_layers
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
@@ -174,7 +174,7 @@ def _style_row(name: str, frame: "GeoDataFrame", style: Style) -> dict[str, Any]
         "f_table_catalog": "",
         "f_table_schema": "",
         "f_table_name": name,
-        "f_geometry_column": _geopackage_options(frame)["layer_options"]["GEOMETRY_NAME"],
+        "f_geometry_column": geopackage_options(frame)["layer_options"]["GEOMETRY_NAME"],
         "styleName": name,
         "styleQML": style.qml,
         "styleSLD": "",

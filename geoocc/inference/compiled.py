@@ -8,7 +8,9 @@ from numba.extending import get_cython_function_address
 
 # Everything but the assumption of finite values, which failed factorisations and wild proposals break.
 _FAST = {"reassoc", "contract", "arcp", "nsz"}
-_OPTIONS = {"nogil": True, "fastmath": _FAST, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Kernels allocate nothing, and counting references to arrays that threads share costs as much as their arithmetic.
+_OPTIONS = {"nogil": True, "fastmath": _FAST, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+subroutine: Any = numba.njit(no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[call-overload]
 kernel: Any = numba.njit(cache=True, **_OPTIONS)  # type: ignore[call-overload]
 
 

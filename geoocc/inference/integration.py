@@ -13,7 +13,9 @@ from geoocc import parallel, progress
 from geoocc.inference.linearised import Linearised
 from geoocc.inference.problem import DRAWS, Posterior, Problem
 from geoocc.inference.search import RADIUS, Peak, Star
-from geoocc.inference.weights import resample
+from geoocc.inference.weights import resample, stratified_noise
+
+_REPEATS = 8  # draws of the coefficients, which are cheap, for each joint draw
 
 
 def integrate(problem: Problem, peak: Peak, star: Star, random: np.random.Generator) -> Posterior:
@@ -24,9 +26,9 @@ def integrate(problem: Problem, peak: Peak, star: Star, random: np.random.Genera
     linearised = Linearised(problem, star.frame, ceiling=RADIUS).fit(
         np.array([one.scores for one in points]), [one.information for one in points], [one.pull for one in points]
     )
-    latent, scores = _draw(problem, linearised, scores, peak, random)
+    latent, scores, coefficients = _draw(problem, linearised, scores, peak, random)
     values = problem.natural(scores)
-    trace = np.hstack([latent[: problem.coefficients].T, values])[None]
+    trace = np.hstack([np.vstack(coefficients), np.tile(values, (_REPEATS, 1))])[None]
     diagnostics = {"log_marginal_likelihood": evidence, "doubt": star.doubt}
     return Posterior("laplace", peak.converged, latent, values.T, trace, diagnostics)
 
@@ -101,34 +103,29 @@ def _representatives(standard: np.ndarray, wanted: int) -> tuple[np.ndarray, np.
 
 def _draw(
     problem: Problem, linearised: Linearised, scores: np.ndarray, peak: Peak, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Unknowns for each row of scores, in mirrored pairs, so that their mean has no sampling error."""
-    frame, count = linearised.frame, scores.shape[1]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Unknowns in mirrored pairs, so that their mean has no sampling error; their scores; and more coefficients."""
+    count, leading = scores.shape[1], problem.coefficients
     anchors, group = scores[:1], np.zeros(DRAWS, int)
     if count:
         wanted = int(np.clip(0.15 / problem.factor_cost, min(2 * count + 4, 20), 50))
-        chosen, group = _representatives(frame.standardise(scores), wanted)
+        chosen, group = _representatives(linearised.frame.standardise(scores), wanted)
         anchors = scores[chosen]
     order = np.argsort(group, kind="stable").reshape(-1, 2)[random.permutation(DRAWS // 2)]
-    pair_group, latent = group[order[:, 0]], np.empty((problem.size, DRAWS // 2, 2), np.float32)
-    last = _even_noise(min(problem.coefficients, 50), DRAWS // 2, random)
+    latent, coefficients = np.empty((problem.size, DRAWS // 2, 2), np.float32), np.empty((_REPEATS, DRAWS, leading))
     streams = random.spawn(len(anchors))
 
     def fill(index: int) -> None:
-        pairs = np.flatnonzero(pair_group == index)
+        pairs, stream = np.flatnonzero(group[order[:, 0]] == index), streams[index]
         found = linearised.gaussian(problem.prior(anchors[index])) if count else None
         factor, mean = (found[0], found[0].backward(found[2])) if found else (peak.factor, peak.best.mean)
-        noise = streams[index].standard_normal((problem.size, len(pairs)))
-        noise[-len(last) :] = last[:, pairs]
-        offsets = factor.backward(noise)
+        offsets = factor.backward(stream.standard_normal((problem.size, len(pairs))))
         latent[:, pairs] = np.stack([mean[:, None] + offsets, mean[:, None] - offsets], axis=2)
+        white, rows = factor.forward(np.eye(problem.size, leading)), (2 * pairs[:, None] + [0, 1]).ravel()
+        noise = stratified_noise(leading, _REPEATS * len(rows), stream)
+        marginal = mean[:leading] + (np.linalg.cholesky(white.T @ white) @ noise).T
+        coefficients[:, rows] = marginal.reshape(_REPEATS, len(rows), leading)
 
     for index, _ in enumerate(parallel.each(fill, range(len(anchors)), most=problem.threads)):
         progress.report("Drawing", (index + 1) / len(anchors))
-    return latent.reshape(problem.size, DRAWS), scores[order.ravel()]
-
-
-def _even_noise(rows: int, columns: int, random: np.random.Generator) -> np.ndarray:
-    """Stratified noise with exactly unit covariance. Coefficients are eliminated last, so it alone moves them."""
-    noise = random.permuted(np.tile(ndtri((np.arange(columns) + 0.5) / columns), (rows, 1)), axis=1)
-    return np.linalg.solve(np.linalg.cholesky(noise @ noise.T / columns), noise)
+    return latent.reshape(problem.size, DRAWS), scores[order.ravel()], coefficients

@@ -107,7 +107,7 @@ def approximate(
     problem: Problem, scores: np.ndarray, start: np.ndarray, factor: Factor | None = None, tolerance: float = 2e-3
 ) -> tuple[Approximation, Factor]:
     """Approximate at these scores, starting from an earlier mode and factor."""
-    prior, pattern = problem.prior(scores, slopes=True), problem.pattern
+    prior, pattern = problem.prior(scores), problem.pattern
     if not math.isfinite(prior.constant):
         raise Singular
     found = find_mode(problem, prior, start, factor, tolerance)
@@ -143,6 +143,18 @@ def shortfall(problem: Problem, found: Approximation, factor: Factor, noise: np.
     joint = problem.likelihood.values(draws) + [problem.log_prior(prior, draw) for draw in draws]
     log_weights = joint + np.tile((noise**2).sum(axis=0), 2) / 2 - factor.log_determinant / 2 - found.value
     return float(log_weights.mean() + log_weights.var() / 2)
+
+
+def lopsidedness(problem: Problem, found: Approximation, factor: Factor) -> float:
+    """The worst log ratio of the posterior's fall to the Gaussian's, two SDs either way along each coefficient.
+
+    It finds the ridge where poor detection trades against occupancy, which no single logit's variance shows.
+    """
+    prior, along = problem.prior(found.scores), factor.solve(np.eye(problem.size, problem.coefficients))
+    steps = 2 * (along / np.sqrt(along.diagonal())).T
+    places = found.mode + np.vstack([np.zeros(problem.size), steps, -steps])
+    joint = problem.likelihood.values(places) + [problem.log_prior(prior, place) for place in places]
+    return float(np.abs(np.log(np.maximum((joint[0] - joint[1:]) / 2, 1e-3))).max())
 
 
 def _doubt(point: Expansion, variance: np.ndarray) -> float:

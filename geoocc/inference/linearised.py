@@ -86,7 +86,8 @@ class Linearised:
 
     def at(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         features, (each, pairs) = self.features(scores), self.stretch(scores)
-        return features @ self.information / pairs, features @ self.pull / each
+        information = features @ self.information
+        return information if isinstance(pairs, float) else information / pairs, features @ self.pull / each
 
     def gaussian(self, prior: Prior) -> tuple[Factor, np.ndarray, np.ndarray] | None:
         """The factor, its precision, and the whitened mean: draws are `factor.backward(whitened mean + noise)`."""

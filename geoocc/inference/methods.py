@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtri
 
 from geoocc.errors import GeooccError
 from geoocc.inference.importance import reweigh
@@ -11,10 +10,11 @@ from geoocc.inference.integration import integrate
 from geoocc.inference.laplace import Singular, find_mode
 from geoocc.inference.problem import DRAWS, Posterior, Problem
 from geoocc.inference.sampler import iteration_cost, sample
-from geoocc.inference.search import Peak, explore, find_peak
+from geoocc.inference.search import explore, find_peak
+from geoocc.inference.weights import stratified_noise
 
 METHODS = ("auto", "laplace", "mcmc", "ml")
-DOUBT = 0.5  # logit variance above which the approximation is not trusted
+DOUBT = 0.5  # of a star, above which the approximation is not trusted
 FEW_UNKNOWNS = 60
 # Nominal seconds of one core, counted from operations and never from the clock.
 _CHEAP, _SOON, _AFFORDABLE, _PATIENT = 4.0, 16.0, 600.0, 3600.0
@@ -28,12 +28,15 @@ def solve(problem: Problem, method: str, seed: int) -> Posterior:
         if method == "ml":
             return _because(_maximise(problem, random), "it was asked for")
         peak = find_peak(problem)
-        if method == "auto":
-            return _choose(problem, peak, random)
-        if method == "mcmc":
-            return _because(sample(problem, peak, random, soon=_PATIENT, latest=_PATIENT), "it was asked for")
-        asked = integrate(problem, peak, explore(problem, peak, random), random)
-        return _because(asked, "it was asked for")
+        few = not problem.hyperparameters and problem.size <= FEW_UNKNOWNS
+        if method == "auto" and few and (exact := reweigh(problem, peak, random)):
+            return _because(exact, "the unknowns are few")
+        star, cost = explore(problem, peak, random), _USUAL_ITERATIONS * iteration_cost(problem)
+        exactly, reason = _choose(star.doubt, cost) if method == "auto" else (method == "mcmc", "it was asked for")
+        if not exactly:
+            return _because(integrate(problem, peak, star, random), reason)
+        soon, latest = (_SOON, max(120.0, 2 * cost)) if method == "auto" else (_PATIENT, _PATIENT)
+        return _because(sample(problem, star, random, soon=soon, latest=latest), reason)
     except Singular:
         raise GeooccError(
             "The model's precision matrix is singular to machine accuracy. Look for a prior that is extreme for the "
@@ -45,18 +48,13 @@ def _because(posterior: Posterior, reason: str) -> Posterior:
     return replace(posterior, diagnostics=posterior.diagnostics | {"reason": reason})
 
 
-def _choose(problem: Problem, peak: Peak, random: np.random.Generator) -> Posterior:
-    if not problem.hyperparameters and problem.size <= FEW_UNKNOWNS and (exact := reweigh(problem, peak, random)):
-        return _because(exact, "the unknowns are few")
-    cost = _USUAL_ITERATIONS * iteration_cost(problem)
-    reason = "the model is small"
-    if cost > _CHEAP:
-        star, reason = explore(problem, peak, random), "the Laplace approximation was in doubt"
-        if star.doubt <= DOUBT:
-            return _because(integrate(problem, peak, star, random), "the data are rich enough for it")
-        if cost > _AFFORDABLE:
-            return _because(integrate(problem, peak, star, random), "the model is too large to sample by default")
-    return _because(sample(problem, peak, random, soon=_SOON, latest=max(120.0, 2 * cost)), reason)
+def _choose(doubt: float, cost: float) -> tuple[bool, str]:
+    """Whether to sample, and why."""
+    if doubt <= DOUBT:
+        return (True, "the model is small") if cost <= _CHEAP else (False, "the data are rich enough for it")
+    if cost <= _AFFORDABLE:
+        return True, "the Laplace approximation was in doubt"
+    return False, "the model is too large to sample by default"
 
 
 def _maximise(problem: Problem, random: np.random.Generator) -> Posterior:
@@ -67,7 +65,7 @@ def _maximise(problem: Problem, random: np.random.Generator) -> Posterior:
     modes = [find_mode(problem, prior, start, tolerance=1e-10) for start in starts]
     mode = max(modes, key=lambda one: round(one.value, 6))
     estimate, root = mode.point.latent + mode.step, mode.factor.backward(np.eye(size))
-    noise = random.permuted(np.tile(ndtri((np.arange(DRAWS // 2) + 0.5) / (DRAWS // 2)), (size, 1)), axis=1)
+    noise = stratified_noise(size, DRAWS // 2, random)
     latent = estimate[:, None] + root @ np.stack([noise, -noise], axis=2).reshape(size, DRAWS)
     diagnostics = {
         "log_likelihood": mode.point.value,

@@ -147,18 +147,31 @@ class Chain:
             self.position = Position(here.prior, here.factor, here.centre, vectors[1].copy(), latent, density)
         self.step = min(max(self.step * math.exp(self.learning * (chance - 0.8)), 0.01), 1.0)
 
-    def move_hyperparameters(self) -> None:
-        """An autoregressive proposal that preserves the Student; at a stride of 1 it is independent of the last."""
-        here, random = self.position, self.random
+    def propose(self, stride: float, random: np.random.Generator) -> tuple[Position | None, float]:
+        """Other hyperparameters with the same noise, and the chance of accepting them.
+
+        The proposal is autoregressive and preserves the Student. At a stride of 1 it is nearly independent.
+        """
+        here = self.position
         standard = self.proposal.standardise(here.prior.scores)
         count, squares = len(standard), standard @ standard
         scale = math.sqrt((FREEDOM + squares) / random.chisquare(FREEDOM + count))
-        stride = min(self.stride * math.exp(random.uniform(-1.2, 0.8)), 1.0)
         moved = math.sqrt(1 - stride**2) * standard + stride * scale * random.standard_normal(count)
-        there, chance = self.place(self.proposal.restore(moved), here.noise), 0.0
-        if there:
-            correction = (FREEDOM + count) / 2 * math.log((FREEDOM + moved @ moved) / (FREEDOM + squares))
-            chance = math.exp(min(there.density - here.density + correction, 0))
-            if random.random() < chance:
-                self.position = there
-        self.stride = min(max(self.stride * math.exp(self.learning * (chance - 0.4)), 0.02), 1.0)
+        if not (there := self.place(self.proposal.restore(moved), here.noise)):
+            return None, 0.0
+        correction = (FREEDOM + count) / 2 * math.log((FREEDOM + moved @ moved) / (FREEDOM + squares))
+        return there, math.exp(min(there.density - here.density + correction, 0))
+
+    def move_hyperparameters(self) -> None:
+        there, chance = self.propose(min(self.stride * math.exp(self.random.uniform(-1.0, 0.8)), 1.0), self.random)
+        if there and self.random.random() < chance:
+            self.position = there
+        self.stride = min(max(self.stride * math.exp(self.learning * (chance - 0.4)), 0.02), 1.2)
+
+    def adopt(self, linearised: Linearised) -> None:
+        """Change the Gaussian but not the unknowns, unless the new one has no factor here."""
+        before, self.linearised = self.linearised, linearised
+        if position := self.place(self.position.prior.scores, None):
+            self.position = position
+        else:
+            self.linearised = before

@@ -20,16 +20,17 @@ def elimination_order(lower: sp.csc_array, positions: np.ndarray | None) -> np.n
     size = lower.shape[0]
     row, column = lower.indices, np.repeat(np.arange(size, dtype=lower.indices.dtype), np.diff(lower.indptr))
     degree = np.bincount(row, minlength=size) + np.bincount(column, minlength=size)
-    if positions is None:
+    if positions is None or not (placed := ~np.isnan(positions[:, 0])).any():
         return np.argsort(degree, kind="stable")
-    placed = ~np.isnan(positions[:, 0])
     edge = placed[row] & placed[column] & (row != column)
     return np.lexsort((degree, _dissect(row[edge], column[edge], np.nan_to_num(positions), placed), ~placed))
 
 
 def _dissect(one: np.ndarray, other: np.ndarray, positions: np.ndarray, active: np.ndarray) -> np.ndarray:
     """Keys that sort every part's two halves ahead of their separator. All parts of one depth are cut at once."""
-    east, north, time = positions.T
+    # Whole numbers, so that rounding error cannot break a lattice's ties one way in metres and another in feet.
+    plan = positions[:, :2] - positions[active, :2].min(axis=0)
+    (east, north), time = np.round(plan * (1e5 * np.pi) / max(plan[active].max(), 1e-12)).T, positions[:, 2]
     axes = [east, north, east + north, east - north] + [time] * bool(np.ptp(time))
     sweeps = [np.lexsort((north, east, axis)) for axis in axes]
     key = np.zeros(len(positions), np.int64)

@@ -68,11 +68,11 @@ class Problem:
         )
         self.threads = max(1, int(_WORKING_BYTES // (self.pattern.bytes + 40 * self.likelihood.reach.nnz)))
 
-    def prior(self, scores: np.ndarray, *, slopes: bool = False) -> Prior:
+    def prior(self, scores: np.ndarray) -> Prior:
         pairs = [one.transform(score) for one, score in zip(self.hyperparameters, scores.tolist(), strict=True)]
         values, weighed = iter(pairs), []
         for block in self.blocks:
-            weighed.append(block.weigh([next(values)[0] for _ in block.hyperparameters], slopes=slopes))
+            weighed.append(block.weigh([next(values)[0] for _ in block.hyperparameters]))
         constant = sum(one.log_determinant for one in weighed) - scores @ scores - len(scores) * math.log(2 * math.pi)
         precision = self.basis @ np.concatenate([one.weights for one in weighed])
         return Prior(scores, precision, self.constant + constant / 2, weighed, np.array([slope for _, slope in pairs]))

@@ -11,7 +11,7 @@ from geoocc.inference.linearised import Frame, Linearised
 from geoocc.inference.mixing import assess
 from geoocc.inference.moves import Chain
 from geoocc.inference.problem import DRAWS, Posterior, Problem
-from geoocc.inference.search import Peak
+from geoocc.inference.search import RADIUS, Star
 from geoocc.inference.weights import bridge
 
 CHAINS = 4
@@ -59,13 +59,13 @@ class _Record:
             self.latent, self.ratios, self.spacing = self.latent[::2], self.ratios[::2], 2 * self.spacing
 
 
-def sample(problem: Problem, peak: Peak, random: np.random.Generator, *, soon: float, latest: float) -> Posterior:
+def sample(problem: Problem, star: Star, random: np.random.Generator, *, soon: float, latest: float) -> Posterior:
     """Sample until every parameter has mixed.
 
     After `soon` nominal seconds half the usual effective size will do, and after `latest` the chains stop regardless.
     """
     chains = [Chain(problem, stream) for stream in random.spawn(CHAINS)]
-    _start(chains, peak)
+    _start(chains, star)
     for stage, length in enumerate(_WARM_UP):
         progress.report("Warming up", sum(_WARM_UP[:stage]) / sum(_WARM_UP))
         _learn(chains, length, rate=0.6 / (1 + 1.5 * stage))
@@ -112,15 +112,21 @@ def sample(problem: Problem, peak: Peak, random: np.random.Generator, *, soon: f
     return Posterior("mcmc", converged, np.stack([draws[index] for index in order], axis=1), values, trace, diagnostics)
 
 
-def _start(chains: list[Chain], peak: Peak) -> None:
+def _start(chains: list[Chain], star: Star) -> None:
     """Scatter the chains around the mode. Where the approximation is poor, its mean correction is worse than none."""
-    problem, best = chains[0].problem, peak.best
-    pull = problem.pattern.multiply(problem.prior(best.scores).precision + best.information, best.mode)
-    linearised = Linearised(problem, peak.frame, ceiling=0).fit(best.scores[None], [best.information], [pull])
+    problem, points, pattern = chains[0].problem, star.points, chains[0].problem.pattern
+    information = [problem.likelihood.at(one.mode).information(pattern, _MISSING) for one in points]
+    pull = [
+        pattern.multiply(problem.prior(one.scores).precision + added, one.mean if star.doubt < 1 else one.mode)
+        for one, added in zip(points, information, strict=True)
+    ]
+    linearised = Linearised(problem, star.frame, RADIUS).fit(
+        np.array([one.scores for one in points]), information, pull
+    )
     for chain in chains:
-        chain.linearised, chain.proposal = linearised, peak.frame
+        chain.linearised, chain.proposal = linearised, star.frame
         for scale in (1.0, 0.5, 0.0):
-            scores = peak.frame.restore(scale * chain.random.standard_normal(len(best.scores)))
+            scores = star.frame.restore(scale * chain.random.standard_normal(len(star.frame.centre)))
             if position := chain.place(scores, scale * chain.random.standard_normal(problem.size)):
                 chain.position = position
                 break
@@ -156,19 +162,30 @@ def _learn(chains: list[Chain], length: int, rate: float) -> None:
         pull = pattern.multiply(linearised.at(where)[0], latent) + gradient
         linearised.pull += np.outer(weights, pull * linearised.stretch(where)[0])
 
-    centred, before = scores - scores.mean(axis=0), chains[0].proposal.axes
-    covariance = (centred.T @ centred + 20 * before @ before.T) / (len(scores) + 20)
+    centred, axes = scores - scores.mean(axis=0), chains[0].proposal.axes
+    covariance = (centred.T @ centred + 20 * axes @ axes.T) / (len(scores) + 20)
     proposal = Frame.of(scores.mean(axis=0), np.linalg.cholesky(covariance))
     step, stride = (
         math.exp(np.mean(np.log([getattr(chain, name) for chain in chains]))) for name in ("step", "stride")
     )
     for chain in chains:
-        previous = chain.linearised
-        chain.linearised, chain.proposal, chain.step, chain.stride = linearised, proposal, step, stride
-        if position := chain.place(chain.position.prior.scores, None):
-            chain.position = position
-        else:
-            chain.linearised = previous
+        chain.proposal, chain.step, chain.stride = proposal, step, stride
+    # In a large model, what is learnt from a few hundred draws is noisier than what the star gave.
+    before = chains[0].linearised
+    if _agility(chains, before) - 0.12 > _agility(chains, linearised):
+        for chain in chains:
+            chain.adopt(before)
+
+
+def _agility(chains: list[Chain], linearised: Linearised) -> float:
+    """Give the chains this Gaussian, and see how often they would accept a long move of the hyperparameters."""
+
+    def chances(index: int) -> list[float]:
+        chains[index].adopt(linearised)
+        random = np.random.default_rng(index)
+        return [chains[index].propose(0.7, random)[1] for _ in range(6 * bool(linearised.terms > 1))] or [1.0]
+
+    return float(np.mean(list(parallel.each(chances, range(len(chains)), most=chains[0].problem.threads))))
 
 
 def _evidence(chains: list[Chain], ratios: np.ndarray) -> dict[str, float]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from geoocc import parallel, progress
 from geoocc.inference.cholesky import Factor
-from geoocc.inference.laplace import Approximation, Singular, approximate, shortfall
+from geoocc.inference.laplace import Approximation, Singular, approximate, lopsidedness, shortfall
 from geoocc.inference.linearised import Frame
 from geoocc.inference.problem import Problem
 
@@ -16,7 +16,11 @@ _PAIRS = 12
 
 @dataclass(frozen=True)
 class Star:
-    """Approximations around the mode, with their shortfalls; those that the search passed; and the worst doubt."""
+    """Approximations around the mode with their shortfalls, and those that the search passed on its way.
+
+    `doubt` is the largest logit variance on the star or five times the lopsidedness, whichever is more. It is at
+    least 1 if any mode was not found.
+    """
 
     frame: Frame
     points: list[Approximation]
@@ -74,52 +78,51 @@ def _frame(centre: np.ndarray, curvature: np.ndarray) -> Frame:
 
 
 def explore(problem: Problem, peak: Peak, random: np.random.Generator) -> Star:
-    """Evaluate on both sides of the mode along each axis, and again if the axes prove to be badly scaled."""
-    best, frame, count = peak.best, peak.frame, len(peak.best.scores)
+    """Evaluate on both sides of the mode along each axis.
 
+    A second star, turned and wider, follows if the axes prove to be badly scaled or if it costs little.
+    """
+    best, frame, count = peak.best, peak.frame, len(peak.best.scores)
     noise = random.standard_normal((problem.size, _PAIRS))
 
-    def visit(scores: np.ndarray | None) -> Approximation | None:
-        try:
-            found, factor = (
-                (best, peak.factor) if scores is None else approximate(problem, scores, best.mode, peak.factor, 0.02)
-            )
-        except Singular:
-            return None
-        return (
-            replace(found, shortfall=shortfall(problem, found, factor, noise))
-            if found.converged or found is best
-            else None
-        )
+    def visit(scores: np.ndarray) -> Approximation | None:
+        found, factor = best, peak.factor
+        if scores is not best.scores:
+            try:
+                found, factor = approximate(problem, scores, best.mode, peak.factor, tolerance=0.02)
+            except Singular:
+                return None
+        return replace(found, shortfall=shortfall(problem, found, factor, noise)) if found.converged else None
 
     points: list[Approximation] = []
-    trusted = peak.converged
-    for _ in range(3):
-        wanted = [*frame.restore(RADIUS * np.vstack([np.eye(count), -np.eye(count)])), *[None] * (not points)]
-        latest = []
+    directions, doubt = RADIUS * np.eye(count), 5 * lopsidedness(problem, best, peak.factor)
+    for attempt in range(3 if count else 1):
+        wanted, latest = [*frame.restore(np.vstack([directions, -directions]))] + [best.scores] * (not attempt), []
         for index, found in enumerate(parallel.each(visit, wanted, most=problem.threads)):
             latest += [found] if found else []
             progress.report("Integrating", (index + 1) / len(wanted))
-        trusted &= len(latest) == len(wanted)
-        points, latest = points + latest, latest + [best] * bool(points)
-        if not count:
-            break
-        if len(latest) <= count + 1:
+        if not attempt:
+            sound = peak.converged and len(latest) == len(wanted)
+            doubt = max(doubt, 0.0 if sound else 1.0, *(one.doubt for one in latest))
+        points += latest
+        if not count or len(latest) <= count:
             frame = Frame.of(frame.centre, frame.axes / 2)
             continue
-        offsets = np.array([[1, *(one.scores - best.scores)] for one in latest])
-        slopes = np.linalg.lstsq(offsets, np.array([one.gradient for one in latest]))[0]
-        before, frame = frame, _frame(best.scores, -slopes[1:])
-        shift = np.clip(frame.axes.T @ slopes[0], -1, 1)  # the mean gradient points from the mode towards the mean
-        frame = Frame.of(frame.restore(shift), frame.axes)
-        stretch = np.linalg.svd(before.inverse @ frame.axes, compute_uv=False)
-        if stretch.max() < 2 and stretch.min() > 0.45:
+        before, frame = frame, _refitted(best, latest)
+        stretch = np.abs(np.log(np.linalg.svd(before.inverse @ frame.axes, compute_uv=False))).max()
+        if stretch < 0.6 and (attempt or count * (problem.factor_cost + 3 * problem.step_cost) > 0.03):
             break
+        directions = 1.25 * RADIUS * np.linalg.qr(np.vander(np.linspace(-1, 1, count), increasing=True))[0].T
 
     def within(found: list[Approximation], distance: float) -> list[Approximation]:
         return [one for one in found if one.converged and np.linalg.norm(frame.standardise(one.scores)) < distance]
 
-    points = within(points, 5) or [best]
-    passed = within([one for one in peak.path if one is not best], 3)
-    doubt = max(one.doubt for one in within(points, 3) or points)
-    return Star(frame, points, passed, doubt if trusted else max(doubt, 1.0))
+    return Star(frame, within(points, 5) or [best], within([one for one in peak.path if one is not best], 3), doubt)
+
+
+def _refitted(best: Approximation, points: list[Approximation]) -> Frame:
+    """The Gaussian whose gradient best matches theirs. Its centre leaves the mode for the mean."""
+    offsets = np.array([[1, *(one.scores - best.scores)] for one in (best, *points)])
+    slopes = np.linalg.lstsq(offsets, np.array([one.gradient for one in (best, *points)]))[0]
+    frame = _frame(best.scores, -slopes[1:])
+    return Frame.of(frame.restore(np.clip(frame.axes.T @ slopes[0], -1, 1)), frame.axes)

@@ -1,9 +1,15 @@
-"""Importance weights: Pareto smoothing, resampling and bridge sampling."""
+"""Monte Carlo tools: stratified noise, resampling, Pareto smoothing and bridge sampling."""
 
 import math
 
 import numpy as np
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit, logsumexp, ndtri, softmax
+
+
+def stratified_noise(rows: int, columns: int, random: np.random.Generator) -> np.ndarray:
+    """Standard normal noise in which each row has one value in each of `columns` equally likely strata."""
+    uniform = random.permuted(np.arange(columns) + random.random((rows, columns)), axis=1) / columns
+    return ndtri(uniform.clip(1e-12, 1 - 1e-12))
 
 
 def resample(log_weights: np.ndarray, count: int) -> np.ndarray:

@@ -140,8 +140,9 @@ class Data:
                     np.array(surveys.seasons)[cells.season[lacking]],
                 )
                 raise GeooccError(
-                    f"The {part} formula needs '{name}' in seasons that were not surveyed, because the state is carried "
-                    f"through them, but it is missing for {listing(map('site {} in {}'.format, sites, seasons), 5)}. "
+                    f"The {part} formula needs '{name}' in seasons that were not surveyed, because the state is "
+                    "carried through them, but it is missing for "
+                    f"{listing(map('site {} in {}'.format, sites, seasons), 5)}. "
                     "Add rows that give it, with the detections left empty, or use a raster for each season.",
                     sites,
                 )

@@ -46,7 +46,7 @@ class Fixed(msgspec.Struct):
         for index, column in enumerate(self.columns):
             for text, level in column.factors:
                 if text not in values:
-                    values[text] = self._factor(text, rows, states)
+                    values[text] = self.factor(text, rows, states)
                 if text in self.levels:
                     matrix[:, index] *= np.where(
                         values[text] < 0, np.nan, values[text] == self.levels[text].index(str(level))
@@ -56,7 +56,7 @@ class Fixed(msgspec.Struct):
         matrix[np.isinf(matrix)] = np.nan
         return matrix
 
-    def _factor(self, text: str, rows: Rows, states: States) -> Any:
+    def factor(self, text: str, rows: Rows, states: States) -> Any:
         found = evaluate(text, rows, states)
         if text in self.levels:
             return codes_among((found if isinstance(found, Classes) else Classes(found)).values, self.levels[text])

@@ -5,16 +5,10 @@ plain enough to vectorise. Nothing that a place's result depends on is carried o
 """
 
 import math
-from typing import Any
 
-import numba
 import numpy as np
 
-from geoocc.inference.compiled import _OPTIONS
-
-# Nothing here allocates, and counting references to arrays that threads share costs as much as a pass over the draws.
-_outer: Any = numba.njit(cache=True, _nrt=False, **_OPTIONS)  # type: ignore[call-overload]
-_inner: Any = numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[call-overload]
+from geoocc.inference.compiled import kernel, subroutine
 
 SUM, SIGMOID, NEGATE, CARRY, EQUILIBRIUM, DIFFERENCE, LOGIT, SUMMARISE, SHARE_NEGATIVE, ACCUMULATE = range(10)
 """From SUMMARISE on, an instruction's target is an output, not a register."""
@@ -23,7 +17,7 @@ _KEY_LIMIT = 2**30
 _f = np.float32
 
 
-@_outer
+@kernel
 def run(
     program: np.ndarray,
     table: np.ndarray,
@@ -103,7 +97,7 @@ def run(
                 totals[zone, to, draws] += size
 
 
-@_inner
+@subroutine
 def _weighted_sum(
     table: np.ndarray,
     index: np.ndarray,
@@ -132,12 +126,12 @@ def _weighted_sum(
         base = target
 
 
-@_inner
+@subroutine
 def _entry(index: np.ndarray, weight: np.ndarray, place: int, picked: np.ndarray, count: int, k: int) -> tuple:
     return (index[picked[k], place], weight[picked[k], place]) if k < count else (np.uint32(0), _f(0))
 
 
-@_inner
+@subroutine
 def _sigmoid(registers: np.ndarray, source: int, to: int) -> None:
     """Four draws at a time, since each is a long chain of steps that wait for one another."""
     draws = registers.shape[1]
@@ -153,7 +147,7 @@ def _sigmoid(registers: np.ndarray, source: int, to: int) -> None:
         registers[to, rest] = _expit(registers[source, rest])
 
 
-@_inner
+@subroutine
 def _expit(x: np.float32) -> np.float32:
     """Within 0.00003. x is held within 25, short of the tiny numbers that slow a processor.
 
@@ -166,7 +160,7 @@ def _expit(x: np.float32) -> np.float32:
     return _f(1) / (_f(1) + np.int32(_f(cubic).view(np.int32) + (bits & -0x800000)).view(np.float32))
 
 
-@_inner
+@subroutine
 def _logit(p: np.float32) -> np.float32:
     """The odds' exponent is read from their bits, and the rest is a series for the inverse hyperbolic tangent."""
     rest = _f(1) - p
@@ -177,7 +171,7 @@ def _logit(p: np.float32) -> np.float32:
     return _f(exponent) * _f(math.log(2)) + s * (_f(2) + s * s * (_f(2 / 3) + s * s * _f(0.41)))
 
 
-@_inner
+@subroutine
 def _moments(registers: np.ndarray, row: int) -> tuple[np.float32, np.float32]:
     """The mean's distance from the first draw, and the SD."""
     shift, total, square, draws = registers[row, 0], _f(0), _f(0), registers.shape[1]
@@ -189,7 +183,7 @@ def _moments(registers: np.ndarray, row: int) -> tuple[np.float32, np.float32]:
     return total, _f(math.sqrt(abs(square / _f(draws) - total * total)))
 
 
-@_inner
+@subroutine
 def _summarise(
     registers: np.ndarray,
     row: int,
@@ -226,7 +220,7 @@ def _summarise(
         summaries[output, 2 + which, place] = least = max(least, registers[row, key & (numbering - 1)])
 
 
-@_inner
+@subroutine
 def _select(keys: np.ndarray, rank: int, guess: int, stride: float) -> int:
     """The key that has `rank` others below it. `guess` and `stride`, the usual gap near it, only affect the speed."""
     low, high, at_low, at_high = -_KEY_LIMIT, _KEY_LIMIT, 0, len(keys)

@@ -11,7 +11,7 @@ from geoocc.results import kernels
 from geoocc.results.forecasts import chosen_seasons, season_label, season_pair
 from geoocc.results.mapfiles import MapFile, distinct_names
 from geoocc.results.prediction import STATISTICS
-from geoocc.results.quantities import TRANSITIONS, Quantities, fixed_partner
+from geoocc.results.quantities import TRANSITIONS, Quantities
 from geoocc.results.sources import Unavailable
 
 _CHANGES = ("change", "decline")
@@ -115,8 +115,7 @@ def _quantity(quantities: Quantities, name: str, season: int, chosen: list[int],
     when = f", {label}" * dated + " (forecast)" * (dated and season >= len(model.seasons))
     if name in quantities.surfaces:
         part, term = quantities.surfaces[name]
-        centred = " with the intercept" * (fixed_partner(part, term) is not None)
-        title = f"{term.name}: slope of {term.by} in {part.name}" if term.by else f"{term.name}{centred} in {part.name}"
+        title = f"{term.name}: slope of {term.by} in {part.name}" if term.by else f"{term.name} in {part.name}"
         return Planned(stem, name, label, "diverging", title + when, (*STATISTICS, "sign"), output)
     title = "Equilibrium occupancy" if name == "equilibrium" else name.capitalize()
     if logit:

@@ -55,8 +55,10 @@ def surfaces(model: Model) -> dict[str, tuple[Part, AnyTerm]]:
 
 
 def fixed_partner(part: Part, term: AnyTerm) -> int | None:
-    """The column about whose coefficient a term varies: its `by` expression's, or else the intercept."""
-    wanted = [] if term.by is None else [(ast.dump(syntax(term.by)), None)]
+    """The column about whose coefficient a term varies. A plain field has none: an intercept depends on units."""
+    if term.by is None:
+        return None
+    wanted = [(ast.dump(syntax(term.by)), None)]
     for number, column in enumerate(part.fixed.columns):
         if [(ast.dump(syntax(text)), level) for text, level in column.factors] == wanted:
             return number
@@ -70,7 +72,7 @@ def fixed_variables(part: Part) -> list[str]:
 
 def unseen_classes(part: Part, text: str, rows: Rows) -> np.ndarray:
     """Which rows hold a class of this factor that the surveys never met."""
-    return part.fixed._factor(text, rows, part.states) == -2
+    return part.fixed.factor(text, rows, part.states) == -2
 
 
 class Quantities:

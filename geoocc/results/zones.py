@@ -15,11 +15,11 @@ from geoocc import progress
 from geoocc.cluster import distribute
 from geoocc.errors import GeooccError
 from geoocc.gis.crs import BARE, Plane, transform_geometry
-from geoocc.gis.footprints import _cells_under, _on_lattice, site_points
+from geoocc.gis.footprints import cells_under, on_lattice, site_points
 from geoocc.gis.grid import Grid
 from geoocc.gis.layers import dissolve, label, read_polygons, repair
 from geoocc.gis.regions import read_regions
-from geoocc.gis.resample import _area, ground_steps
+from geoocc.gis.resample import ground_steps, step_area
 from geoocc.results import kernels
 from geoocc.results.canvas import Canvas
 from geoocc.results.fit import Fit
@@ -135,7 +135,7 @@ def _sample(canvas: Canvas, shape: shapely.Geometry, budget: int) -> _Sample:
     (top, left, height, width), nothing = canvas.window, _Sample(*np.zeros((3, 0), np.int64), 0.0)  # type: ignore[call-arg]
     if not np.isfinite(shapely.get_coordinates(shape)).all():
         return nothing
-    whole = repair(_on_lattice(canvas.grid, np.array([shape])))
+    whole = repair(on_lattice(canvas.grid, np.array([shape])))
     copies = whole
     if turn := canvas.grid.turn:  # what runs off one side of a world map comes back on the other
         step = np.diff(canvas.grid.positions(np.array([[0, 0], [turn, 0]]), wrap=False)).ravel()[::-1]
@@ -144,7 +144,7 @@ def _sample(canvas: Canvas, shape: shapely.Geometry, budget: int) -> _Sample:
     if not (area := placed[0].area):
         return nothing
     side = 2 * math.ceil((math.sqrt(max(area, placed[0].envelope.area / 100) / budget) - 1) / 2) + 1
-    pieces = _cells_under(Grid((side, 0, 0, 0, side, 0), 1, 1, None), placed)
+    pieces = cells_under(Grid((side, 0, 0, 0, side, 0), 1, 1, None), placed)
     _, rows, columns, cover = map(np.concatenate, zip(*pieces, strict=True))
     if not len(rows):  # so thin that it slipped between the samples
         (columns, rows), cover, side = np.floor(site_points(placed)).astype(np.int64).T, np.ones(1), 1
@@ -156,7 +156,7 @@ def _average(shared: tuple[Canvas, Predictor], batch: list[_Sample]) -> tuple[np
     (canvas, predictor), zone = shared, np.repeat(np.arange(len(batch)), [len(one.rows) for one in batch])
     rows, columns, area = map(np.concatenate, list(zip(*batch, strict=True))[:3])
     if canvas.grid.crs is not None:
-        area = np.nan_to_num(area * _area(*ground_steps(canvas.grid, np.column_stack([rows, columns]) + 0.5)))
+        area = np.nan_to_num(area * step_area(*ground_steps(canvas.grid, np.column_stack([rows, columns]) + 0.5)))
     held, whole = canvas.holds(rows, columns), np.bincount(zone, area, len(batch))
     rows, columns = rows[held], columns[held]
     places = Places.in_cells(canvas.sources, canvas.grid, rows, columns, numbers=7 * rows + columns)

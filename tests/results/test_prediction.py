@@ -28,7 +28,7 @@ def test_points_match_all_the_draws_in_any_crs(tmp_path_factory):
     assert values(found := fit.predict(layer)) == pytest.approx(exact(expit(logits)), abs=1e-4)
     assert found.crs == layer.crs
     assert values(fit.predict(POINTS, logit=True)) == pytest.approx(exact(logits), abs=5e-4)
-    field = fit.model.mesh.projector(CENTRES[SOME]) @ effects(fit, "field") + coefficients(fit)["Intercept"]
+    field = fit.model.mesh.projector(CENTRES[SOME]) @ effects(fit, "field")
     assert values(fit.predict(CENTRES[SOME], quantity="field")) == pytest.approx(exact(field), abs=2e-3)
 
 

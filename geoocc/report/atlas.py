@@ -1,11 +1,13 @@
 """The values behind the report's maps: read from rasters already written, or predicted for the pixels shown."""
 
+import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import shapely
 
 from geoocc.errors import GeooccError, GeooccWarning
 from geoocc.gis.cog import read_overview
@@ -23,6 +25,7 @@ from geoocc.results.sources import Places, Sources
 
 _LARGEST_READ = 3000
 _COLUMNS_FOR_AVERAGES = 80
+_STEPS_AT_FULL_SIZE = 4
 
 
 class Atlas(ABC):
@@ -39,7 +42,7 @@ class Atlas(ABC):
 
     @abstractmethod
     def read(self, sheet: MapFile, band: str, pixels: int) -> np.ndarray:
-        """One of `STATISTICS` on the view's grid of this many columns. "mean" is any map's first band."""
+        """One of `STATISTICS` on the view's grid of at most this many columns. "mean" is any map's first band."""
 
     def _under(self, grid: Grid, pixels: int) -> tuple[np.ndarray, np.ndarray]:
         """The row and column of `grid` under each pixel, or -1."""
@@ -95,18 +98,26 @@ class Predicted(Atlas):
         self.read(self.maps[0], "mean", _COLUMNS_FOR_AVERAGES)  # A layer that has gone missing fails here.
 
     def read(self, sheet: MapFile, band: str, pixels: int) -> np.ndarray:
-        places, shown = self._shown(pixels)
+        # Each season adds steps to the work for a cell, so a model of many gets fewer pixels.
+        coarse = pixels / math.sqrt(len(self._quantities.steps) / _STEPS_AT_FULL_SIZE)
+        places, shown = self._shown(pixels := min(pixels, max(int(coarse), 120)))
         if (sheet, pixels) not in self._found:
             found = Predictor(self._fit, self._quantities, [self._outputs[sheet]]).summaries(places)[0][0]
             self._found[sheet, pixels] = np.pad(found, ((0, 0), (0, 1)), constant_values=np.nan)
         return self._found[sheet, pixels][STATISTICS.index(band)][shown]
 
     def averages(self) -> tuple[list[str], np.ndarray]:
-        """The seasons that have a map, and by season and draw the mean occupancy over a lattice of the area shown."""
+        """The seasons that have a map, and by season and draw the mean occupancy over a lattice of the study area."""
         sheets, (places, shown) = self.named("occupancy"), self._shown(_COLUMNS_FOR_AVERAGES)
         outputs = [(kernels.ACCUMULATE, self._outputs[sheet][1]) for sheet in sheets]
-        area = np.bincount(shown[shown >= 0], minlength=places.count)
-        draws = Predictor(self._fit, self._quantities, outputs).averages(places, np.zeros(places.count, int), area)[0]
+        counted = shown >= 0
+        if self.view.boundary is None:  # The corners of the frame may be far from any data.
+            lattice = self.view.grid(_COLUMNS_FOR_AVERAGES)
+            hull = shapely.multipoints(self.view.xy).convex_hull.buffer(lattice.transform[0])
+            counted &= lattice.inside(hull, (0, 0, *shown.shape))
+        area = np.bincount(shown[counted], minlength=places.count)
+        predictor = Predictor(self._fit, self._quantities, outputs)
+        draws = predictor.averages(places, np.zeros(places.count, int), area, groups=1)[0]
         return [sheet.season for sheet in sheets], draws[0]
 
     def _shown(self, pixels: int) -> tuple[Places, np.ndarray]:

@@ -153,6 +153,8 @@ def _comparison(fit: Fit, index: int, prior: Prior, draws: np.ndarray) -> Panel:
     width = high - low or 1.0
     start = np.clip(prior.low, low - 2 * width, low - 0.1 * width)
     stop = np.clip(prior.high, high + 0.1 * width, high + 2 * width)
+    if parameter != "coefficient":
+        start = min(start, low - width)
     start, stop = np.clip([start, stop], *_SUPPORT.get(parameter, (-np.inf, np.inf)))
     unit, measure = 1.0, parameter.capitalize()
     if parameter == "range" and plane and plane.metres:

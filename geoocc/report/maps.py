@@ -119,9 +119,9 @@ def mesh(subject: Subject) -> Exhibit | None:
 
     def draw(axes: Axes) -> None:
         weight = float(np.clip(12 / np.sqrt(len(triangles.nodes)), 0.05, 0.35))
-        axes.set_facecolor("white")
+        view.land(axes)
         axes.triplot(*triangles.nodes.T, triangles.triangles, color=MESH, linewidth=weight)
-        view.sites(axes, *_marks(fit))
+        view.sites(axes, *_marks(fit), scale=0.5)
 
     caption = (
         "Spatial fields are estimated at the corners of these triangles and interpolated between them, so they show "
@@ -133,7 +133,12 @@ def mesh(subject: Subject) -> Exhibit | None:
 def sites(subject: Subject) -> Exhibit | None:
     if not (view := subject.view):
         return None
-    panel = view.panel("Surveyed sites", HALF, lambda axes: view.sites(axes, *_marks(subject.fit)), key=True)
+
+    def draw(axes: Axes) -> None:
+        view.land(axes)
+        view.sites(axes, *_marks(subject.fit), scale=1.5)
+
+    panel = view.panel("Surveyed sites", HALF, draw, key=True)
     return Exhibit("The sites", "Where the species was detected on at least one visit, and where it was not.", [panel])
 
 
@@ -163,6 +168,9 @@ def _panel(
     marks: Marks | None = None,
 ) -> Panel:
     view, kind = atlas.view, "sequential" if band == "sd" else sheet.kind
+
+    if sheet.season.isdecimal() and len(sheet.season) < 4:  # A year speaks for itself, but a 5 does not.
+        title = title.replace(f", {sheet.season}", f", season {sheet.season}")
 
     def read(name: str) -> np.ndarray:
         return atlas.read(sheet, name, view.pixels(width))

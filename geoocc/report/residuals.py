@@ -44,6 +44,7 @@ def residuals(subject: Subject) -> Exhibit:
         values, area = by_site["sum"] / np.sqrt(by_site["size"]), min(2.5 * view.dot_area(len(by_site)), 36)
 
         def places(axes: Axes) -> ScalarMappable:
+            view.land(axes)
             ramp = Ramp("diverging", 3, "Residual")
             marks = {"s": area, "edgecolors": GREY, "linewidths": np.sqrt(area) / 14, "zorder": 4, "label": ramp.label}
             return axes.scatter(*view.xy[values.index].T, c=values, **marks, **ramp.colours())

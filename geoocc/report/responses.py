@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from geoocc.gis.styles import INK
-from geoocc.report.drawing import BLUE, HALF, PALE, RULE, THIRD, Exhibit, Panel, chart, label, plain, shorten
+from geoocc.report.drawing import BLUE, HALF, PALE, RULE, THIRD, Exhibit, Panel, chart, label, number, plain, shorten
 from geoocc.report.subject import Subject
 from geoocc.results.scores import statistics
 
@@ -68,11 +68,13 @@ def trend(subject: Subject) -> Exhibit | None:
             axes.plot(places, found["mean"], marker="o", markersize=size, linestyle=joined, color=BLUE)
             _calendar(axes, labels, "Mean occupancy")
 
-        panels.insert(0, chart("Over the area shown in the maps", HALF, 2.7, over_area))
-        step = {name: f"{100 * value:+.1f}" for name, value in statistics(draws[-1] - draws[0]).items()}
+        area = "the study area" if subject.predicted.view.boundary else "the area that the sites span"
+        panels.insert(0, chart(f"Over {area}", HALF, 2.7, over_area))
+        step = {name: number(100 * float(value), 2) for name, value in statistics(draws[-1] - draws[0]).items()}
         caption = (
-            f"The first chart averages occupancy over a lattice of places on the map, with its {subject.interval}. "
-            f"From {mapped[0]} to {mapped[-1]} that changes by {step['mean']} percentage points "
+            f"The first chart averages occupancy over a lattice of places across {area},"
+            f" with its {subject.interval}. "
+            f"From season {mapped[0]} to {mapped[-1]} that changes by {step['mean']} percentage points "
             f"({step['lower']} to {step['upper']}). {caption}"
         )
     return Exhibit("Occupancy over time", caption, panels)

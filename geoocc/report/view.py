@@ -14,7 +14,7 @@ import shapely
 from geoocc.gis.crs import Plane, transform_geometry
 from geoocc.gis.grid import Grid
 from geoocc.gis.styles import INK, RAMPS
-from geoocc.report.drawing import DPI, GREY, HALF, Panel, Paper, number, plain
+from geoocc.report.drawing import DPI, GREY, HALF, THIRD, Panel, Paper, number, plain
 from geoocc.results.fit import Fit
 
 if TYPE_CHECKING:
@@ -84,17 +84,18 @@ class View:
             axes = paper.axes(_MARGIN, 0.04, across, down)
             axes.set(xlim=self.bounds[::2], ylim=self.bounds[1::2], xticks=[], yticks=[], facecolor=_BLANK)
             axes.set_autoscale_on(False)
+            self._outline(axes)
             if (shown := draw(axes)) is not None:
                 bar = paper.axes(_MARGIN + 0.14, down + 0.14, 0.52 * across, 0.09)
-                ticks = np.linspace(*shown.get_clim(), 5 if width >= HALF else 3)
+                ticks = _ticks(*shown.get_clim(), roomy=width >= HALF)
                 paper.figure.colorbar(
                     shown, bar, orientation="horizontal", ticks=ticks, format=lambda at, _: number(at)
                 )
                 bar.set_xlabel(shown.get_label(), labelpad=2, **plain())  # type: ignore[attr-defined]
-            self._outline(axes)
             self._scale_bar(axes, down)
             if key:
-                corner = {"bbox_to_anchor": paper.place(0, down + _LEGEND), "loc": "upper left", "borderaxespad": 0.2}
+                below = down + (0.1 if shown is None else _LEGEND)
+                corner = {"bbox_to_anchor": paper.place(0, below), "loc": "upper left", "borderaxespad": 0.2}
                 style = {"ncols": 3, "frameon": False, "fontsize": 9, "handletextpad": 0.1, "columnspacing": 1}
                 legend = axes.legend(bbox_transform=paper.figure.dpi_scale_trans, **corner, **style)
                 for mark in legend.legend_handles:
@@ -108,7 +109,13 @@ class View:
 
     def image(self, axes: Axes, values: np.ndarray, ramp: Ramp) -> ScalarMappable:
         west, south, east, north = self.bounds
-        options = {"interpolation": "nearest", "aspect": "auto", "origin": "upper", "label": ramp.label}
+        options = {
+            "interpolation": "nearest",
+            "interpolation_stage": "data",
+            "aspect": "auto",
+            "origin": "upper",
+            "label": ramp.label,
+        }
         return axes.imshow(values, extent=(west, east, south, north), **options, **ramp.colours())
 
     def enclose(self, axes: Axes, flagged: np.ndarray) -> None:
@@ -118,12 +125,23 @@ class View:
             extent = west, east, south, north
             axes.contour(np.pad(flagged, 1) * 1.0, [0.5], extent=extent, origin="upper", colors=INK, linewidths=0.6)
 
+    def land(self, axes: Axes) -> None:
+        """Fill the study area, for a map that has no raster to do so."""
+        from matplotlib.patches import PathPatch
+        from matplotlib.path import Path
+
+        if not self._rings:
+            axes.set_facecolor("white")
+        else:
+            path = Path.make_compound_path(*(Path(ring, closed=True) for ring in self._rings))
+            axes.add_artist(PathPatch(path, facecolor="white", linewidth=0, zorder=0))
+
     def dot_area(self, count: int) -> float:
         """In square points: small enough that this many sites leave the map visible."""
-        return float(np.clip(3500 / max(count, 1), 0.3, 20))
+        return float(np.clip(150 / math.sqrt(count or 1), 0.4, 20))
 
-    def sites(self, axes: Axes, sites: np.ndarray, detected: np.ndarray) -> None:
-        area = self.dot_area(len(sites))
+    def sites(self, axes: Axes, sites: np.ndarray, detected: np.ndarray, *, scale: float = 1.0) -> None:
+        area = scale * self.dot_area(len(sites))
         for chosen, name, face, edge in (
             (~detected, "Not detected", "white", INK),
             (detected, "Detected", INK, "white"),
@@ -149,6 +167,7 @@ class View:
         if self.boundary is None:
             return []
         simple = shapely.simplify(self.boundary, self.size[0] / 3000, preserve_topology=False)
+        simple = shapely.orient_polygons(simple)
         return [shapely.get_coordinates(ring) for ring in shapely.get_rings(shapely.get_parts(simple))]
 
     def _outline(self, axes: Axes) -> None:
@@ -170,8 +189,18 @@ class View:
         axes.plot([left, left, right, right], heights, color=INK, linewidth=0.9, clip_on=False, gid="scale bar")
         words = words if self.ground else f"{number(length)} units"
         axes.text((left + right) / 2, level - 0.06 * inch, words, **plain(ha="center", va="top"), gid="scale")
-        if self.ground:
+        if self.ground and axes.bbox.width > THIRD * DPI:
             centre, arm = np.array([self.bounds[0] + 0.24 * inch, north - 0.27 * inch]), self.ground[1] * inch
             arrow = {"arrowstyle": "-|>", "color": INK, "linewidth": 0.7, "mutation_scale": 8, "shrinkA": 0}
             text = plain(ha="center", va="center", size=8)
-            axes.annotate("N", tuple(centre + 0.2 * arm), tuple(centre - 0.12 * arm), arrowprops=arrow, **text)
+            axes.plot(*(centre + 0.02 * arm), "o", color="white", markersize=27, markeredgewidth=0, alpha=0.8, zorder=5)
+            axes.annotate(
+                "N", tuple(centre + 0.19 * arm), tuple(centre - 0.08 * arm), arrowprops=arrow, zorder=6, **text
+            )
+
+
+def _ticks(low: float, high: float, *, roomy: bool) -> np.ndarray:
+    """Both ends of a ramp, and round numbers between them."""
+    leading = round(high / 10 ** math.floor(math.log10(high) + 1e-9), 1)
+    steps = {1: 5, 1.2: 4, 1.5: 3, 2.5: 5, 3: 3, 5: 5, 6: 3}.get(leading, 4)
+    return np.linspace(low, high, steps + 1 if roomy and low == 0 and high >= 0.1 else 3)

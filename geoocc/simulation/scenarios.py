@@ -52,6 +52,7 @@ SCENARIOS = {
         description="One season, with elevation, land cover and a spatial field",
         species=_one(*_HABITAT, _FIELD),
         sites=600,
+        detection=0.6,
     ),
     "smooth": Scenario(
         description="Curves of any shape for elevation and date, and observers who differ",

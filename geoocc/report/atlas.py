@@ -114,7 +114,7 @@ class Predicted(Atlas):
         if self.view.boundary is None:  # The corners of the frame may be far from any data.
             lattice = self.view.grid(_COLUMNS_FOR_AVERAGES)
             hull = shapely.multipoints(self.view.xy).convex_hull.buffer(lattice.transform[0])
-            counted &= lattice.inside(hull, (0, 0, *shown.shape))
+            counted &= lattice.inside(hull, (0, 0, lattice.height, lattice.width))
         area = np.bincount(shown[counted], minlength=places.count)
         predictor = Predictor(self._fit, self._quantities, outputs)
         draws = predictor.averages(places, np.zeros(places.count, int), area, groups=1)[0]

@@ -120,7 +120,7 @@ def number(value: float, figures: int = 3) -> str:
     return text.replace("-", "\N{MINUS SIGN}")
 
 
-def _tick(value: float, _: int) -> str:
+def _tick(value: float, _: float) -> str:
     return f"{round(value, 12) + 0.0:.7g}".replace("-", "\N{MINUS SIGN}")
 
 
@@ -128,7 +128,9 @@ def _figure(width: float, height: float) -> Figure:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
-    return FigureCanvasAgg(Figure(figsize=(width, height), dpi=DPI, facecolor="white", layout="none")).figure
+    figure = Figure(figsize=(width, height), dpi=DPI, facecolor="white")
+    figure.set_layout_engine("none")
+    return FigureCanvasAgg(figure).figure
 
 
 @cache

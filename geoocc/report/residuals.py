@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -46,8 +46,15 @@ def residuals(subject: Subject) -> Exhibit:
         def places(axes: Axes) -> ScalarMappable:
             view.land(axes)
             ramp = Ramp("diverging", 3, "Residual")
-            marks = {"s": area, "edgecolors": GREY, "linewidths": np.sqrt(area) / 14, "zorder": 4, "label": ramp.label}
-            return axes.scatter(*view.xy[values.index].T, c=values, **marks, **ramp.colours())
+            marks: dict[str, Any] = {
+                "s": area,
+                "edgecolors": GREY,
+                "linewidths": np.sqrt(area) / 14,
+                "zorder": 4,
+                "label": ramp.label,
+            }
+            x, y = view.xy[values.index].T
+            return axes.scatter(x, y, c=values, **marks, **ramp.colours())
 
         panels.append(view.panel("Residuals at the sites", HALF, places))
         caption += " On the map, red and blue should be mixed at random; patches of one colour mean a missed pattern."

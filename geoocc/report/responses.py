@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ def curves(subject: Subject) -> Exhibit | None:
     # Taking turns keeps every part in sight when there are too many curves to show.
     keys = table[["part", "variable"]].drop_duplicates()
     shown = keys.loc[keys.groupby("part").cumcount().sort_values(kind="stable").index[:_MOST_CURVES]].sort_index()
-    panels = [_curve(*key, rows) for key, rows in shown.merge(table).groupby(["part", "variable"], sort=False)]
+    panels = [_curve(rows) for _, rows in shown.merge(table).groupby(["part", "variable"], sort=False)]
     model = subject.fit.model
     caption = (
         f"Each probability across the surveyed values of one covariate, with its {subject.interval}. Other numbers "
@@ -49,7 +49,7 @@ def trend(subject: Subject) -> Exhibit | None:
 
     def at_sites(axes: Axes) -> None:
         axes.plot(means["psi"], marker="o", markersize=size, linestyle=joined, color=BLUE, label="Estimated")
-        hollow = {"marker": "o", "markersize": size, "markerfacecolor": "white", "markeredgewidth": 0.8}
+        hollow: dict[str, Any] = {"marker": "o", "markersize": size, "markerfacecolor": "white", "markeredgewidth": 0.8}
         axes.plot(means["seen"], linestyle="none", color=INK, label="Detected", **hollow)
         axes.legend(frameon=False, fontsize=9, ncols=2, loc="lower left" if means["seen"].min() > 0.3 else "upper left")
         _calendar(axes, labels, "Share of sites")
@@ -94,7 +94,8 @@ def _probability(axes: Axes, x: str, y: str) -> None:
     label(axes, x, y)
 
 
-def _curve(part: str, variable: str, rows: pd.DataFrame) -> Panel:
+def _curve(rows: pd.DataFrame) -> Panel:
+    part, variable = rows["part"].iloc[0], rows["variable"].iloc[0]
     title, classes = f"{part.capitalize()} by {variable}", rows["level"].notna().any()
     if classes and len(rows) > _MOST_CLASSES:
         title += f" (first {_MOST_CLASSES} of {len(rows)})"

@@ -95,8 +95,18 @@ class View:
             self._scale_bar(axes, down)
             if key:
                 below = down + (0.1 if shown is None else _LEGEND)
-                corner = {"bbox_to_anchor": paper.place(0, below), "loc": "upper left", "borderaxespad": 0.2}
-                style = {"ncols": 3, "frameon": False, "fontsize": 9, "handletextpad": 0.1, "columnspacing": 1}
+                corner: dict[str, Any] = {
+                    "bbox_to_anchor": paper.place(0, below),
+                    "loc": "upper left",
+                    "borderaxespad": 0.2,
+                }
+                style: dict[str, Any] = {
+                    "ncols": 3,
+                    "frameon": False,
+                    "fontsize": 9,
+                    "handletextpad": 0.1,
+                    "columnspacing": 1,
+                }
                 legend = axes.legend(bbox_transform=paper.figure.dpi_scale_trans, **corner, **style)
                 for mark in legend.legend_handles:
                     mark.set(sizes=[22], linewidth=0.6)  # type: ignore[union-attr]
@@ -109,7 +119,7 @@ class View:
 
     def image(self, axes: Axes, values: np.ndarray, ramp: Ramp) -> ScalarMappable:
         west, south, east, north = self.bounds
-        options = {
+        options: dict[str, Any] = {
             "interpolation": "nearest",
             "interpolation_stage": "data",
             "aspect": "auto",
@@ -146,7 +156,12 @@ class View:
             (~detected, "Not detected", "white", INK),
             (detected, "Detected", INK, "white"),
         ):
-            marks = {"s": area, "linewidths": math.sqrt(area) / 8, "facecolors": face, "edgecolors": edge}
+            marks: dict[str, Any] = {
+                "s": area,
+                "linewidths": math.sqrt(area) / 8,
+                "facecolors": face,
+                "edgecolors": edge,
+            }
             axes.scatter(*self.xy[sites[chosen]].T, label=name, zorder=4, **marks)
 
     @cached_property

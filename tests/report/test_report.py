@@ -212,9 +212,9 @@ def test_a_missing_layer_costs_only_the_maps_and_an_input_is_never_replaced(tmp_
 
 def test_plots_leave_matplotlib_as_it_was(spatial, layers):
     script = (
-        "import sys, geoocc, matplotlib; before = dict.copy(matplotlib.rcParams)\n"
+        "import sys, geoocc, matplotlib; before = list(dict.items(matplotlib.rcParams))\n"
         "geoocc.load(sys.argv[1]).plot('mesh').canvas.draw()\n"
-        "assert 'matplotlib.pyplot' not in sys.modules and dict.copy(matplotlib.rcParams) == before"
+        "assert 'matplotlib.pyplot' not in sys.modules and list(dict.items(matplotlib.rcParams)) == before"
     )
     done = subprocess.run([sys.executable, "-c", script, layers / "model.geoocc"], capture_output=True, check=False)
     assert done.returncode == 0, done.stderr

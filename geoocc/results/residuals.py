@@ -141,7 +141,7 @@ def predictive_test(
     # Square roots steady the variance of rare classes, which is then never much under a quarter.
     roots = np.sqrt(table + 0.375)
     apart = np.abs(np.sqrt(counts + 0.375) - roots.mean(axis=0)) / np.sqrt(np.maximum(roots.var(axis=0, ddof=1), 0.25))
-    surplus = (observed - copies).mean() / max((observed - copies).std(ddof=1), 1e-6)
+    surplus = _normal_score(observed - copies)
     chances = stdtr(replicates - 1, -np.append(apart, surplus) / math.sqrt(1 + 1 / replicates))
     lower, upper = np.quantile(table, [0.025, 0.975], axis=0, method="weibull")
     columns = {
@@ -158,6 +158,13 @@ def predictive_test(
         "dispersion_p_value": float(chances[-1]),
         "counts": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
     }
+
+
+def _normal_score(gaps: np.ndarray) -> float:
+    """How far the gaps lie above zero, in SDs. Variances are skewed, which Wilson and Hilferty's cube root undoes."""
+    spread = max(gaps.std(ddof=1), 1e-6)
+    skew = max(np.mean(((gaps.mean() - gaps) / spread) ** 3), 0.01)
+    return float(6 / skew * (np.cbrt(1 + skew * gaps.mean() / spread / 2) - 1) + skew / 6)
 
 
 def _class_edges(total: np.ndarray) -> np.ndarray:
@@ -198,6 +205,6 @@ def _excess_variance(counts: np.ndarray, mean: np.ndarray, variance: np.ndarray,
 
     The part that is linear in the errors is taken out. Fitting absorbs it, so it would only add noise to the test.
     """
-    error, seen = counts - mean, counts > 0
+    error, weight = counts - mean, (counts > 0) / (1 + variance)  # so that a few long surveys do not decide it
     excess = error * (error - third / variance) - variance
-    return (excess * seen).sum(axis=0) / np.maximum((variance * seen).sum(axis=0), 1)
+    return (excess * weight).sum(axis=0) / np.maximum((variance * weight).sum(axis=0), 1)

@@ -211,7 +211,8 @@ def _refit_blocks(
     fold = folds.block_folds(surveys.xy, size or 1, np.random.default_rng([seed, 2]))[cells.site]
     if (count := int(fold.max()) + 1) < 2:
         raise GeooccError(f"One block of {surveys.plane.format(size)} holds every site. Use smaller blocks.")
-    result, methods, converged = Prediction(np.empty(len(fold)), np.empty(len(fold))), [], True
+    result, converged = Prediction(np.empty(len(fold)), np.empty(len(fold))), True
+    methods: list[str] = []
     for one in range(count):
         progress.report("Refitting", one / count)
         hidden = fold == one

@@ -110,7 +110,7 @@ def learn_columns(formula: Formula, rows: Rows, states: States, training: np.nda
     return Fixed(columns, levels, [])
 
 
-def _sequence(fixed: Fixed) -> tuple[list[int], int]:
+def sequence(fixed: Fixed) -> tuple[list[int], int]:
     """Columns in the order intercept, classes, the rest; and how many are not the rest."""
     kinds = [
         0 if not column.factors else 1 if all(text in fixed.levels for text, _ in column.factors) else 2
@@ -121,7 +121,7 @@ def _sequence(fixed: Fixed) -> tuple[list[int], int]:
 
 def orthonormalise(fixed: Fixed, matrix: np.ndarray, part: str) -> None:
     """Set `fixed.transform`, refusing a column that adds nothing to those before it."""
-    order, count = _sequence(fixed)[0], len(fixed.columns)
+    order, count = sequence(fixed)[0], len(fixed.columns)
     if not count:
         return
     upper = np.zeros((count, count))
@@ -197,7 +197,7 @@ def beliefs(fixed: Fixed, chosen: Mapping[str, CoefficientPrior], lagged: str | 
     By default the mean logit, each difference between two classes, and the effect of one SD of each other column (net
     of those before it) are normal. None of these changes with a column's units, origin or reference class.
     """
-    (order, simple), count = _sequence(fixed), len(fixed.columns)
+    (order, simple), count = sequence(fixed), len(fixed.columns)
     written = np.eye(count + bool(lagged))
     written[:count, :count] = np.array(fixed.transform).reshape(count, count)[order]
     contrasts = np.eye(len(written)) / EFFECT_SD

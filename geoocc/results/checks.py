@@ -68,8 +68,8 @@ def _approximation(fit: Fit) -> Iterator[Check]:
         yield _check(
             "approximation",
             passed,
-            f"The data are {'rich enough' if passed else 'too sparse'} for the Laplace approximation: the logits' "
-            f"typical variance is {doubt:.2f}, and the limit is {DOUBT}.",
+            f"The data are {'rich enough' if passed else 'too sparse'} for the Laplace approximation: its measure of "
+            f"doubt is {doubt:.2f}, and the limit is {DOUBT}.",
             'Intervals may be too narrow. Set method = "mcmc", which is exact but slower.',
         )
 

@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from geoocc.inference.laplace import Singular, find_mode
 from geoocc.inference.priors import Hyperparameter
 from geoocc.model.design import Design
-from geoocc.model.fixed import _sequence
+from geoocc.model.fixed import sequence
 from geoocc.model.latent import hyperparameter
 from geoocc.model.model import Part
 from geoocc.results.fit import Fit
@@ -36,7 +36,7 @@ def led_by_prior(design: Design, fit: Fit) -> tuple[list[str], list[str]]:
     names = [
         f"{part.name} {part.coefficient_names[index]}"
         for part in design.model.parts.values()
-        for index in [*_sequence(part.fixed)[0], *[-1] * bool(part.autologistic)]
+        for index in [*sequence(part.fixed)[0], *[-1] * bool(part.autologistic)]
     ]
     scores = dict(zip(names, _standardised(design, fit), strict=True))
     for part, term in design.model.terms:

@@ -11,25 +11,40 @@ if TYPE_CHECKING:
     from geoocc.gis.mesh import Mesh, read_mesh
     from geoocc.gis.meshing import build_mesh
     from geoocc.gis.regions import cut_regions, neighbours
+    from geoocc.project.check import check_project
+    from geoocc.project.project import Project
+    from geoocc.project.run import run_project
+    from geoocc.project.schema import read_project
+    from geoocc.results.comparison import compare
     from geoocc.results.fit import Fit
     from geoocc.results.fitting import fit
     from geoocc.results.storage import load
-    from geoocc.surveys import Surveys, read_surveys
+    from geoocc.results.validation import cross_validate
+    from geoocc.simulation import simulate
+    from geoocc.surveys import Surveys, read_species, read_surveys
 
 __all__ = [
     "Fit",
     "GeooccError",
     "GeooccWarning",
     "Mesh",
+    "Project",
     "Surveys",
     "build_mesh",
+    "check_project",
+    "compare",
+    "cross_validate",
     "cut_regions",
     "extract",
     "fit",
     "load",
     "neighbours",
     "read_mesh",
+    "read_project",
+    "read_species",
     "read_surveys",
+    "run_project",
+    "simulate",
 ]
 
 # Names are imported on first use, so that `geoocc --help` loads no scientific library.
@@ -39,10 +54,17 @@ _HOMES = {
     "gis.mesh": ("Mesh", "read_mesh"),
     "gis.meshing": ("build_mesh",),
     "gis.regions": ("cut_regions", "neighbours"),
+    "project.check": ("check_project",),
+    "project.project": ("Project",),
+    "project.run": ("run_project",),
+    "project.schema": ("read_project",),
+    "results.comparison": ("compare",),
     "results.fit": ("Fit",),
     "results.fitting": ("fit",),
     "results.storage": ("load",),
-    "surveys": ("Surveys", "read_surveys"),
+    "results.validation": ("cross_validate",),
+    "simulation": ("simulate",),
+    "surveys": ("Surveys", "read_species", "read_surveys"),
 }
 
 

@@ -74,7 +74,7 @@ def check(project: ProjectFile, out: Results = None) -> None:
 
 @app.command()
 def fit(project: ProjectFile, out: Results = None, species: Species = None, scheduler: Scheduler = None) -> None:
-    """Fit the model; write model.geoocc, summary.csv, fitted.csv and fit.json."""
+    """Fit the model, and write it with its tables."""
     _run(_read(project, species), out, scheduler, fit_only=True)
 
 
@@ -175,7 +175,8 @@ def _read(path: Path, species: str | None) -> "Project":
 def _run(project: "Project", out: Path | None, scheduler: str | None, *, fit_only: bool) -> None:
     from geoocc.project.run import run_project
 
-    result, folder = run_project(project, out, fit_only=fit_only, scheduler=scheduler), project.folder(out)
+    folder = project.folder(out)
+    result = run_project(project, folder, fit_only=fit_only, scheduler=scheduler, processes=True)
     if project.species is None:
         say(result)
     else:

@@ -2,11 +2,13 @@
 
 import filecmp
 import json
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from geoocc.errors import GeooccWarning
 from geoocc.files import _duplicate, staged
 from geoocc.project.project import Project
 
@@ -32,12 +34,16 @@ def replacing(folder: Path, project: Project, *, keep_previous: bool) -> Iterato
         obsolete += [path for path in _stale_scores(folder, project) if path not in inputs]
         if not (keep_previous and _same_model(folder, scratch)):
             obsolete += earlier
-        if keep_previous and any(not (scratch / path.relative_to(folder)).exists() for path in obsolete):
+        moving = keep_previous and any(not (scratch / path.relative_to(folder)).exists() for path in obsolete)
+        if moving:
             for path in obsolete:
                 kept = scratch / PREVIOUS / path.relative_to(folder)
                 kept.parent.mkdir(parents=True, exist_ok=True)
                 _duplicate(path, kept)
             obsolete += outputs_in(folder / PREVIOUS) + _stale_scores(folder / PREVIOUS, None)
+    if moving:
+        message = f"Results of an earlier model were moved to {folder / PREVIOUS}."
+        warnings.warn(message, GeooccWarning, stacklevel=3)
 
 
 def outputs_in(folder: Path) -> list[Path]:

@@ -14,7 +14,9 @@ from geoocc.errors import GeooccError
 from geoocc.files import PathLike
 
 if TYPE_CHECKING:
+    from geoocc.gis.mesh import Mesh
     from geoocc.model.design import Design
+    from geoocc.model.model import Model
     from geoocc.results.fit import Fit
     from geoocc.surveys import Surveys
 
@@ -42,6 +44,10 @@ class Project:
         """The names in `detections`, if it is a list."""
         detections = self.surveys["detections"]
         return None if isinstance(detections, str) else list(dict.fromkeys(detections))
+
+    @property
+    def formulas(self) -> dict[str, str]:
+        return {part: text for part, text in self.model.items() if part not in ("method", "seed")}
 
     @property
     def method(self) -> str:
@@ -86,36 +92,65 @@ class Project:
             for name, given in self.regions.items()
         }
 
-    def design(self, surveys: Surveys | None = None) -> Design:
-        """The model, set up on these surveys or else on the project's own."""
+    def design(self, surveys: Surveys | None = None, mesh: Mesh | None = None) -> Design:
+        """The model, set up on these surveys and this mesh, or else on the project's own."""
         from geoocc.model.design import build_design
         from geoocc.results.fitting import check_settings
 
         check_settings(self.method, self.seed)
         surveys = self.read_surveys() if surveys is None else surveys
-        return build_design(
+        design = build_design(
             surveys,
             covariates=self.covariates,
             regions=self.region_layers(surveys),
-            mesh=self.mesh,
+            mesh=mesh or self.mesh,
             template=self.maps.get("template"),
             priors=self.priors,
-            **{key: value for key, value in self.model.items() if key != "seed"},
+            method=self.method,
+            **self.formulas,
         )
+        if self.map_options and surveys.plane is not None:
+            self._check_maps(design.model)
+        return design
 
-    def fit(self, surveys: Surveys | None = None) -> Fit:
-        """Fit the model, and write nothing."""
+    def _check_maps(self, model: Model) -> None:
+        """A slip under [maps] must not cost a whole fit."""
+        from geoocc.results.mapplan import plan_maps
+        from geoocc.results.quantities import Quantities
+        from geoocc.results.sources import Sources, Unavailable
+
+        options: dict[str, Any] = {"only": None, "seasons": None, "change": None, "logit": False} | self.map_options
+        try:
+            plan_maps(Quantities(Sources.of(model)), **options)
+        except Unavailable:  # A later `map --covariate` may supply what is lacking.
+            pass
+        except GeooccError as error:
+            raise GeooccError(f"{self.path}, [maps]: {error}") from None
+
+    def fit(self, surveys: Surveys | None = None, mesh: Mesh | None = None) -> Fit:
+        """Fit the model, and write nothing. The arguments are those of `design`."""
         from geoocc.results.fitting import fit_design
 
-        fit = fit_design(self.design(surveys), self.method, self.seed)
+        fit = fit_design(self.design(surveys, mesh), self.method, self.seed)
         fit.record["maps"] = self.map_options
         return fit
 
+    def build_mesh(self, surveys: Surveys, *, always: bool = False) -> Mesh | None:
+        """The mesh that a fit would use. Unless `always`, there is none if no formula or boundary calls for one."""
+        from geoocc.model.formula import parse_formula
+        from geoocc.model.layers import make_mesh
+
+        calls = (call for part, text in self.formulas.items() for call in parse_formula(text, part).latent)
+        return make_mesh(surveys, self.mesh, needed=always or any(call.kind == "spatial" for call in calls))
+
     def inputs(self) -> list[Path]:
         """The project file and every existing file that it refers to."""
+        return list(dict.fromkeys([self.path, *(path for source in self.sources() for path in layer_files(source))]))
+
+    def sources(self) -> list[str]:
+        """Every path in the file."""
         tables = [self.surveys, self.mesh, self.maps, *self.covariates.values(), *self.regions.values()]
-        sources = [table[key] for table in tables for key in _PATH_KEYS if isinstance(table.get(key), str)]
-        return list(dict.fromkeys([self.path, *(path for source in sources for path in layer_files(source))]))
+        return [table[key] for table in tables for key in _PATH_KEYS if isinstance(table.get(key), str)]
 
     def fingerprint(self) -> str:
         """A digest of the settings, of the inputs' contents and of geoocc's version, leaving out `detections`."""
@@ -141,6 +176,7 @@ def layer_files(source: PathLike) -> list[Path]:
         named = _package_files(path / "datapackage.json" if path.is_dir() else path)
     elif path.is_dir():
         named = sorted(path.iterdir())
+    named += [source for one in named if one.suffix.lower() == ".vrt" for source in _drawn_on(one)]
     beside = [one.with_suffix(ending) for one in named for ending in _COMPANIONS]
     appended = [one.with_name(one.name + ending) for one in named for ending in _APPENDED]
     return [one for one in [*named, *beside, *appended] if one.is_file() and one.stat().st_size]
@@ -153,3 +189,13 @@ def _package_files(descriptor: Path) -> list[Path]:
         return [descriptor, *(descriptor.parent / name for name in names)]
     except (OSError, ValueError, LookupError, TypeError, AttributeError):  # The package's reader says what is wrong.
         return [descriptor]
+
+
+def _drawn_on(virtual: Path) -> list[Path]:
+    from geoocc.gis.datasets import open_raster
+
+    try:
+        with open_raster(virtual, "The raster") as dataset:
+            return [Path(name) for name in dataset.files[1:]]
+    except GeooccError:
+        return []

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+import json
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from geoocc import progress
 from geoocc.errors import GeooccError, GeooccWarning
-from geoocc.files import PathLike
-from geoocc.project.outputs import FIT_FILES, MODEL, PREVIOUS, RUN_FILES, replacing
+from geoocc.files import PathLike, staged
+from geoocc.project.outputs import CV_FILES, FIT_FILES, RUN_FILES, read_record, replacing, scores_stamp
 from geoocc.project.project import Project
 from geoocc.project.schema import read_project
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from geoocc.gis.mesh import Mesh
     from geoocc.results.fit import Fit
+    from geoocc.results.validation import Validation
     from geoocc.surveys import Surveys
 
 
 def run_project(
-    project: Project | PathLike, out: PathLike | None = None, *, fit_only: bool = False, scheduler: str | None = None
+    project: Project | PathLike,
+    out: PathLike | None = None,
+    *,
+    fit_only: bool = False,
+    scheduler: str | None = None,
+    processes: bool = False,
 ) -> Fit | DataFrame:
     """Fit a project's model and write its results, all or nothing.
 
@@ -35,6 +43,9 @@ def run_project(
         Write the model and its tables, but no maps, layers or report.
     scheduler
         The address of a Dask scheduler to fit the species, or to compute one species' map tiles.
+    processes
+        Fit several species at a time, in a process for each core. A script must then keep its work under
+        ``if __name__ == "__main__":``.
 
     Returns
     -------
@@ -45,7 +56,7 @@ def run_project(
     if project.species is not None:
         from geoocc.project.species import run_species
 
-        return run_species(project, project.folder(out), fit_only=fit_only, scheduler=scheduler)
+        return run_species(project, project.folder(out), fit_only=fit_only, scheduler=scheduler, processes=processes)
     return run_one(project, project.folder(out), fit_only=fit_only, scheduler=scheduler)
 
 
@@ -55,24 +66,35 @@ def run_one(
     *,
     fit_only: bool,
     surveys: Surveys | None = None,
+    mesh: Mesh | None = None,
     scheduler: str | None = None,
-    record: Mapping[str, Any] | None = None,
 ) -> Fit:
-    """Fit one species and publish its outputs in `folder`. `record` is added to `fit.json`."""
+    """Fit one species and publish its outputs in `folder`."""
     from geoocc.results.storage import write_results
 
     protect(project, [folder / name for name in FIT_FILES + RUN_FILES * (not fit_only)])
     # The folder is claimed first, so that one that cannot be written is found before a long fit.
     with replacing(folder, project, keep_previous=fit_only) as scratch:
-        fit = project.fit(surveys)
-        fit.record.update(record or {})
+        fit = project.fit(surveys, mesh)
         write_results(fit, scratch, folder)
         if not fit_only:
             _write_products(fit, project, scratch, scheduler)
-        before = _version(folder / PREVIOUS / MODEL)
-    if _version(folder / PREVIOUS / MODEL) != before:
-        _warn(f"The earlier model's maps and other results do not describe this one, and moved to {folder / PREVIOUS}.")
     return fit
+
+
+def validate_project(project: Project, out: PathLike | None = None, **options: Any) -> Validation:
+    """Cross-validate a project's model, with the options of `cross_validate`, and write `cv.json` and `cv.csv`."""
+    from geoocc.results.validation import validate_design
+
+    folder = project.folder(out)
+    protect(project, [folder / name for name in CV_FILES])
+    with staged(folder, inputs=project.inputs()) as scratch:
+        stamp = scores_stamp(project)
+        validation = validate_design(project.design(), method=project.method, seed=project.seed, **options)
+        validation.write(scratch)
+        record = read_record(scratch / "cv.json") | {"project": stamp}
+        (scratch / "cv.json").write_text(json.dumps(record, indent=2) + "\n")
+    return validation
 
 
 def protect(project: Project, targets: list[Path]) -> None:
@@ -92,18 +114,12 @@ def _write_products(fit: Fit, project: Project, scratch: Path, scheduler: str | 
     maps = scratch / "maps"
     maps.mkdir()
     if fit.model.plane is None:
-        _warn("The surveys have no coordinates, so there are no maps or layers. Give `x`, `y` and `crs` to get them.")
+        message = "The surveys have no coordinates, so there are no maps or layers. Give `x`, `y` and `crs` for them."
+        warnings.warn(message, GeooccWarning, stacklevel=2)
     else:
         render_maps(fit, maps, scheduler=scheduler, **project.map_options)
-    if fit.model.plane is not None or fit.model.regions:
         write_result_layers(fit, scratch / "layers.gpkg")
+    progress.report("Report", 0)
     write_table(fit.curves(), scratch / "curves.csv")
     write_report(fit, scratch / "report.html", maps=maps)
-
-
-def _version(path: Path) -> int | None:
-    return path.stat().st_mtime_ns if path.is_file() else None
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, GeooccWarning, stacklevel=3)
+    progress.report("Report", 1)

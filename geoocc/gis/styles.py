@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 PROBABILITY = ("#440154", "#472d7b", "#3b528b", "#2c728e", "#21918c", "#28ae80", "#5ec962", "#addc30", "#fde725")
 DIVERGING = ("#b2182b", "#d6604d", "#f4a582", "#fddbc7", "#f7f7f7", "#d1e5f0", "#92c5de", "#4393c3", "#2166ac")
 SEQUENTIAL = ("#ffffe5", "#fff7bc", "#fee391", "#fec44f", "#fe9929", "#ec7014", "#cc4c02", "#993404", "#662506")
-RAMPS = {"probability": PROBABILITY, "diverging": DIVERGING, "sequential": SEQUENTIAL}
+RAMPS = {"probability": PROBABILITY, "diverging": DIVERGING, "sequential": SEQUENTIAL, "risk": DIVERGING[::-1]}
+PROBABILITIES = ("probability", "risk")  # the kinds that are fixed at 0 to 1
 INK, MESH, ALERT = "#1a1a1a", "#808080", "#d55e00"
 
 _WHITE = "#ffffff"
@@ -41,10 +42,10 @@ class Style:
 def write_raster_style(path: str | Path, kind: str, *, limit: float | None = None) -> Path:
     """Write the .qml that QGIS applies to band 1 of the raster at `path`, and return its path.
 
-    `kind` is "probability" (0 to 1), "diverging" (-limit to limit) or "sequential" (0 to limit). The default limit
-    is the raster's own, rounded up.
+    `kind` is "probability" (0 to 1), "risk" (the same, neutral at a half and red at 1), "diverging" (-limit to
+    limit) or "sequential" (0 to limit). The default limit is the raster's own, rounded up.
     """
-    if limit is None and kind != "probability":
+    if limit is None and kind not in PROBABILITIES:
         limit = nice_limit(read_overview(path)[0])
     low, high = _extent(kind, limit)
     colours = RAMPS[kind]
@@ -121,7 +122,7 @@ def polygons_style(field: str, kind: str = "probability", *, limit: float | None
         _element("range", lower=lower, upper=upper, label=label, symbol=number, render="true", uuid=_key(number))
         for number, (lower, upper, label, _) in enumerate(classes)
     ]
-    if kind != "probability":  # A value beyond the limit still belongs on the map.
+    if kind not in PROBABILITIES:  # A value beyond the limit still belongs on the map.
         ranges[0].set("lower", "-1e300")
         ranges[-1].set("upper", "1e300")
     symbols = _symbols(_symbol("fill", color=colour, outline_color=MESH, outline_width=0.15) for *_, colour in classes)
@@ -189,7 +190,7 @@ def _style_row(name: str, frame: "GeoDataFrame", style: Style) -> dict[str, Any]
 def _extent(kind: str, limit: float | None) -> tuple[float, float]:
     if kind not in RAMPS:
         raise GeooccError(f"There is no style called '{kind}'. {suggestion(kind, RAMPS)}")
-    if kind == "probability":
+    if kind in PROBABILITIES:
         return 0.0, 1.0
     high = float(limit) if limit is not None and 0 < limit < math.inf else 1.0
     return -high if kind == "diverging" else 0.0, high
@@ -197,7 +198,9 @@ def _extent(kind: str, limit: float | None) -> tuple[float, float]:
 
 def _classes(kind: str, limit: float | None) -> list[tuple[float, float, str, str]]:
     """Five equal classes, so that a diverging map has a neutral one about zero: bounds, label and colour."""
-    edges = [float(f"{edge:.3g}") for edge in np.linspace(*_extent(kind, limit), 6)]
+    low, high = _extent(kind, limit)
+    step = nice_limit((high - low) / 5)
+    edges = [float(f"{edge:.3g}") for edge in step * (np.arange(6) - 2.5 * (low < 0))]
     return [
         (lower, upper, f"{lower:g} to {upper:g}".replace("-", "\N{MINUS SIGN}"), colour)
         for (lower, upper), colour in zip(itertools.pairwise(edges), RAMPS[kind][::2], strict=True)

@@ -4,7 +4,9 @@ import ast
 import operator
 import re
 from collections.abc import Callable
+from copy import deepcopy
 from functools import lru_cache, reduce
+from keyword import iskeyword
 from typing import Any
 
 import numpy as np
@@ -119,9 +121,8 @@ def spelled(node: ast.expr) -> str:
 
     class Quote(ast.NodeTransformer):
         def visit_Name(self, name: ast.Name) -> ast.Name:
-            return name if all(part.isidentifier() for part in name.id.split(".")) else ast.Name(f"`{name.id}`")
-
-    from copy import deepcopy
+            plain = all(part.isidentifier() and part.isascii() and not iskeyword(part) for part in name.id.split("."))
+            return name if plain else ast.Name(f"`{name.id}`")
 
     return ast.unparse(Quote().visit(deepcopy(node)))
 

@@ -75,32 +75,37 @@ def parse_formula(text: str, part: str) -> Formula:
 def _parse(text: str) -> Formula:
     import formulaic
 
+    quoted: dict[str, str] = {}  # formulaic trips over quotes and keywords inside backticks, so it gets stand-ins
+
+    def hide(match: re.Match[str]) -> str:
+        return quoted.setdefault(match[0], f"quoted_{len(quoted)}_name") if match[0][0] == "`" else match[0]
+
+    def restore(expression: str) -> str:
+        names = {stand_in: name for name, stand_in in quoted.items()}
+        return re.sub(r"quoted_\d+_name", lambda match: names.get(match[0], match[0]), expression)
+
     _screen(text)
     try:
-        terms = formulaic.Formula(" ".join(text.splitlines()))
+        terms = formulaic.Formula(_TEXT.sub(hide, " ".join(text.splitlines())))
     except Exception as error:  # formulaic's parser lets many kinds of error through
         raise GeooccError(f"'{text[:200]}' cannot be read. {str(error).partition(chr(10))[0]}") from None
     fixed, factors, latent = [], {}, []
     for term in terms:
         names = []
         for factor in term.factors:
-            kind = factor.eval_method.value
-            node = syntax(factor.expr) if kind == "python" else None
+            kind, written = factor.eval_method.value, restore(factor.expr)
+            node = syntax(written) if kind == "python" else None
             if isinstance(node, ast.Call) and function_name(node) in _OPTIONS:
                 if len(term.factors) > 1:
-                    raise GeooccError(
-                        f"{factor.expr} cannot be part of an interaction. For a varying slope, use `by=`."
-                    )
+                    raise GeooccError(f"{written} cannot be part of an interaction. For a varying slope, use `by=`.")
                 latent.append(_call(node))
                 break
             if kind == "literal":
-                if factor.expr != "1":
-                    raise GeooccError(
-                        f"{factor.expr} is not a term. Put arithmetic inside I(), and names in `backticks`."
-                    )
+                if written != "1":
+                    raise GeooccError(f"{written} is not a term. Put arithmetic inside I(), and names in `backticks`.")
                 continue
-            names.append(factor.expr)
-            factors[factor.expr] = factor.expr if node else f"`{factor.expr}`"
+            names.append(written if node else written.strip("`"))
+            factors[names[-1]] = written if node else f"`{names[-1]}`"
         else:
             fixed.append(tuple(names))
     called = [call.name for call in latent]

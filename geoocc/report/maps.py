@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from geoocc.gis.styles import MESH, nice_limit
+from geoocc.gis.styles import MESH, PROBABILITIES, nice_limit
 from geoocc.model.terms import Spatial
 from geoocc.report.atlas import Atlas
 from geoocc.report.drawing import HALF, THIRD, Exhibit, Panel
@@ -177,7 +177,7 @@ def _panel(
 
     def draw(axes: Axes) -> ScalarMappable:
         values = read(band)
-        image = view.image(axes, values, Ramp(kind, 1 if kind == "probability" else nice_limit(values), measure))
+        image = view.image(axes, values, Ramp(kind, 1 if kind in PROBABILITIES else nice_limit(values), measure))
         if kind == "diverging":
             view.enclose(axes, read("lower") > 0)
             view.enclose(axes, read("upper") < 0)

@@ -11,7 +11,7 @@ import msgspec
 from geoocc.errors import GeooccError
 from geoocc.files import PathLike
 from geoocc.gis.datasets import open_raster
-from geoocc.gis.styles import nice_limit
+from geoocc.gis.styles import PROBABILITIES, nice_limit
 from geoocc.results.fit import Fit
 
 _FORBIDDEN = re.compile(r'[<>:"/\\|?*\x00-\x1f\x7f]')
@@ -31,7 +31,7 @@ class MapFile:
     season
         Its label; "a to b" for a change; empty if the map holds for all seasons.
     kind
-        "probability", "diverging" or "sequential".
+        "probability", "risk", "diverging" or "sequential".
     limit
         Where the colour ramp ends. All the seasons of one quantity share it.
     """
@@ -91,7 +91,7 @@ def with_limits(maps: Sequence[MapFile], extremes: Sequence[Sequence[float]]) ->
     series: dict[str, list[float]] = {}
     for one, values in zip(maps, extremes, strict=True):
         series.setdefault(one.quantity, []).extend(values)
-    return [one if one.kind == "probability" else replace(one, limit=nice_limit(series[one.quantity])) for one in maps]
+    return [one if one.kind in PROBABILITIES else replace(one, limit=nice_limit(series[one.quantity])) for one in maps]
 
 
 def find_maps(folder: PathLike) -> list[MapFile]:

@@ -137,7 +137,7 @@ def _change(quantities: Quantities, name: str, pair: tuple[int, int], asked: boo
     stem, span = f"{name}_{before}_{after}", f"{before} to {after}"
     if name == "decline":
         output = kernels.SHARE_NEGATIVE, step
-        return [Planned(stem, name, span, "probability", f"Probability of decline, {span}", ("probability",), output)]
+        return [Planned(stem, name, span, "risk", f"Probability of decline, {span}", ("probability",), output)]
     output = kernels.SUMMARISE, step
     return [Planned(stem, name, span, "diverging", f"Change in occupancy, {span}", (*STATISTICS, "sign"), output)]
 

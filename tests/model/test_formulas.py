@@ -118,3 +118,11 @@ def test_a_formula_never_runs_code(formula, tmp_path):
 def test_mistakes_are_named(formula, message):
     with pytest.raises(GeooccError, match=message):
         columns(formula, part="occupancy")
+
+
+@pytest.mark.parametrize("name", ["l'été", "class", "1", "\u00b5g", 'a "b" + c', "x^2"])
+def test_any_name_works_in_backticks(name):
+    formula = f"`{name}` + I(`{name}` ** 2) + smooth(`{name}`, name='s') + iid(observer, by=`{name}`)"
+    names, matrix, _ = columns(formula, TABLE.assign(**{name: TABLE.wind}))
+    assert names == ["Intercept", name, f"I(`{name}` ** 2)"]
+    np.testing.assert_allclose(matrix[:, 2], TABLE.wind**2, atol=1e-9)

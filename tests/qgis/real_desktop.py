@@ -20,7 +20,7 @@ def test_the_fit_sees_what_qgis_shows_and_a_shell_repeats_it(qgis, study, tmp_pa
     expected = {f'{site}<b>&"' for site in sites if site > "S011" and not site.startswith("S02")} | {"edited"}
     assert set(pd.read_csv(out / "fitted.csv")["site"]) == expected
     terms = " ".join(pd.read_csv(out / "summary.csv")["term"])
-    assert "Élévation (m)" in terms and 'bois "haut"' in terms and "force d\u2019\u201dété\u201d" in terms
+    assert "Élévation (m)" in terms and 'bois "haut"' in terms and 'force d\'"été"' in terms
     assert [one["name"] for one in legend[:4]] == ["Sites", "Mesh", "Occupancy", "Uncertainty (SD) of occupancy"]
     assert [one["name"] for one in legend if one["visible"]] == ["Sites", "Occupancy"]
     assert all(one["group"].startswith("geoocc: résultats d'été") for one in legend)

@@ -21,7 +21,7 @@ from geoocc.qgis.plugin.formulas import MODELS, Columns, build_formulas, distinc
 from geoocc.qgis.plugin.program import child_environment, find_program
 from geoocc.qgis.plugin.project_file import NAME, drafting, to_toml
 
-RESPELT = {'<b>&"': "<b>&\u201d", "l'été": "l\u2019été", "a\\b": "a/b", "a`b": "a\u2019b", "class": "CLASS"}
+RESPELT = {"a`b": "a'b"}
 AWKWARD = [*RESPELT, "wind speed", "été", "h (m)", "a^2", "{season}", "x~y|z", "1st", "a.b"]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+from geopandas import GeoDataFrame
 from survey_tables import read, survey_table
 
 import geoocc
@@ -106,7 +107,7 @@ def test_broken_missing_and_oversized_files_are_refused(saved, tmp_path, monkeyp
 def test_every_format_version_still_opens_and_predicts_the_same(version):
     fit = geoocc.load(FIXTURES / f"version-{version}.geoocc")
     expected = pd.read_csv(FIXTURES / f"version-{version}.csv")
-    points = pytest.importorskip("geopandas").GeoDataFrame(
+    points = GeoDataFrame(
         expected[["elev", "cover"]], geometry=shapely.points(expected[["east", "north"]]), crs="EPSG:32633"
     )
     np.testing.assert_allclose(fit.predict(points, seasons=2012)["mean"], expected["psi"], atol=1e-4)

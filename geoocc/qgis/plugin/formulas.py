@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from . import PluginError
 
 _NUMBERED = re.compile(r"(.+?)[._ -]?([0-9]{1,9})")
-_LOOK_ALIKES = str.maketrans("'`\"\\\n", "\u2019\u2019\u201d/ ")
+_LOOK_ALIKES = str.maketrans("`\n", "' ")
 _FIELD = "spatial(name='field')"
 
 
@@ -48,17 +48,14 @@ MODELS = (
 
 
 def writable(name: str) -> str:
-    """The name, or its nearest look-alike that can stand in any formula.
-
-    Even between backticks, formulaic takes a straight quotation mark for the start of a string, and `class` for Python.
-    """
-    return name.upper() if keyword.iskeyword(name) else name.translate(_LOOK_ALIKES)
+    """The name, or its nearest look-alike that can stand between backticks."""
+    return name.translate(_LOOK_ALIKES)
 
 
 def quoted(name: str) -> str:
     """A field's or layer's name as it is written in a formula."""
     name = writable(name)
-    return name if name.isascii() and name.isidentifier() else f"`{name}`"
+    return name if name.isascii() and name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
 
 
 def term(name: str, function: str = "") -> str:

@@ -28,7 +28,7 @@ def integrate(problem: Problem, peak: Peak, star: Star, random: np.random.Genera
     )
     latent, scores, coefficients = _draw(problem, linearised, scores, peak, random)
     values = problem.natural(scores)
-    trace = np.hstack([np.vstack(coefficients), np.tile(values, (_REPEATS, 1))])[None]
+    trace = np.hstack([coefficients.reshape(-1, problem.coefficients), np.tile(values, (_REPEATS, 1))])[None]
     diagnostics = {"log_marginal_likelihood": evidence, "doubt": star.doubt}
     return Posterior("laplace", peak.converged, latent, values.T, trace, diagnostics)
 
@@ -121,7 +121,7 @@ def _draw(
         factor, mean = (found[0], found[0].backward(found[2])) if found else (peak.factor, peak.best.mean)
         offsets = factor.backward(stream.standard_normal((problem.size, len(pairs))))
         latent[:, pairs] = np.stack([mean[:, None] + offsets, mean[:, None] - offsets], axis=2)
-        white, rows = factor.forward(np.eye(problem.size, leading)), (2 * pairs[:, None] + [0, 1]).ravel()
+        white, rows = factor.forward(np.eye(problem.size, leading)), np.concatenate([2 * pairs, 2 * pairs + 1])
         noise = stratified_noise(leading, _REPEATS * len(rows), stream)
         marginal = mean[:leading] + (np.linalg.cholesky(white.T @ white) @ noise).T
         coefficients[:, rows] = marginal.reshape(_REPEATS, len(rows), leading)

@@ -64,6 +64,7 @@ def find_mode(
         step = factor.solve(residual)
         if (settled := residual @ step < tolerance) or not remaining:
             break
+    assert factor is not None
     return Mode(point, value, residual, step, information, factor, bool(settled and missing == 1))
 
 

@@ -113,7 +113,8 @@ def _amalgamate(parent: list[int], height: list[int]) -> tuple[list[list[int]], 
                 kept.append(child)
         children[j] = kept
         children[parent[j]].append(j)
-    preorder, above, pending = [], [], [(root, -1) for root in children[-1]]
+    preorder: list[int] = []
+    above, pending = [], [(root, -1) for root in children[-1]]
     while pending:
         j, up = pending.pop()
         pending += [(child, len(preorder)) for child in children[j]]

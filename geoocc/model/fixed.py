@@ -72,7 +72,9 @@ def learn_columns(formula: Formula, rows: Rows, states: States, training: np.nda
     """Freeze levels and transforms. formulaic decides, on a stand-in table, which classes each term leaves out."""
     import formulaic
 
-    levels, members, stand_in = {}, {}, {}
+    levels: dict[str, list[str]] = {}
+    members: dict[str, list[Any]] = {}
+    stand_in = {}
     alias = {name: f"f{index}" for index, name in enumerate(formula.factors)}
     for name, text in formula.factors.items():
         found = evaluate(text, rows, states, training)
@@ -88,7 +90,8 @@ def learn_columns(formula: Formula, rows: Rows, states: States, training: np.nda
             levels[text] = members[name] = list(dict.fromkeys(found.first + present))
     written = " + ".join(["0", *(":".join(alias[name] for name in term) or "1" for term in formula.fixed)])
     structure = formulaic.model_matrix(written, pd.DataFrame(stand_in, index=[0, 1]), context={}).model_spec.structure
-    names, columns = {short: name for name, short in alias.items()}, []
+    names = {short: name for name, short in alias.items()}
+    columns: list[Column] = []
     for scoped in (scoped for row in structure for scoped in row.scoped_terms):
         choices = []
         for factor in scoped.factors:

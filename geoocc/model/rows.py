@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-Values = np.ndarray | pd.Categorical
+Values: TypeAlias = np.ndarray | pd.Categorical
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,7 @@ class Rows:
 class Sums(NamedTuple):
     """Row i is the sum over k of `weight[i, k] * effects[index[i, k]]`. A NaN weight means that it has no value."""
 
-    index: np.ndarray
+    index: np.ndarray  # type: ignore[assignment]
     weight: np.ndarray
 
     @classmethod

@@ -48,7 +48,8 @@ def describe(fit: Fit) -> str:
     record, data, model = fit.record, fit.record["data"], fit.model
     seasons = f", {data['seasons']} seasons" * (data["seasons"] > 1)
     lines = [
-        f"{data['sites']:,} sites{seasons}, {data['visits']:,} visits; detected at {data['sites_with_detections']:,} sites.",
+        f"{data['sites']:,} sites{seasons}, {data['visits']:,} visits; "
+        f"detected at {data['sites_with_detections']:,} sites.",
         *(f"Left out: {what} ({count:,})." for what, count in record["dropped"].items() if count),
         *([f"Coordinates: {record['crs']}."] if record["crs"] else []),
         f"Fitted by {METHOD_NAMES[record['method']]}, because {record['reason']}."
@@ -66,7 +67,8 @@ def describe(fit: Fit) -> str:
     lines.append("")
     for name, found in record.get("equilibrium", {}).items():
         lines.append(
-            f"Equilibrium occupancy {name.replace('_', ' ')}: {found['mean']:.3f} ({found['lower']:.3f} to {found['upper']:.3f})."
+            f"Equilibrium occupancy {name.replace('_', ' ')}: {found['mean']:.3f} "
+            f"({found['lower']:.3f} to {found['upper']:.3f})."
         )
     lines.append(
         "Scores: "

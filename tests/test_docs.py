@@ -12,7 +12,6 @@ import geopandas
 import pytest
 
 import geoocc
-from geoocc.project import read_project
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -55,6 +54,6 @@ def test_project_snippets_are_valid_and_links_resolve(page, tmp_path):
     for code in (code for language, code in blocks(page) if language == "toml"):
         surveys = "" if "surveys" in tomllib.loads(code) else '\n[surveys]\npath = "s.csv"\ndetections = "y"\n'
         (tmp_path / "project.toml").write_text(code + surveys, encoding="utf-8")
-        assert read_project(tmp_path / "project.toml")
+        assert geoocc.read_project(tmp_path / "project.toml")
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists(), target

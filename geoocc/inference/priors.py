@@ -159,6 +159,8 @@ class Matern(Precision):
         self._pattern = Pattern(stiffness, np.column_stack([nodes, np.zeros(len(nodes))]))
         self._mass, self._stiffness = mass, self._pattern.values(stiffness)
         self._log_mass = float(np.log(mass).sum())
+        # Past this range, about 2,000 edges, rounding could make the precision of a constant field negative.
+        self._longest = math.sqrt(8) * (1e13 * mass.sum() / self.matrices[2].diagonal().sum()) ** 0.25
         self._panels: dict[int, list[float]] = {}
 
     def _operator_determinant(self, log_kappa: float) -> tuple[float, float]:
@@ -183,15 +185,15 @@ class Matern(Precision):
 
     def weigh(self, values: list[float]) -> Weights:
         (reach, sigma), size = values, len(self._mass)
-        kappa2 = 8 / reach**2
+        kappa2, free = 8 / min(reach, self._longest) ** 2, (reach < self._longest) / reach
         tau2 = 1 / (4 * math.pi * kappa2 * sigma**2)
         log_determinant, slope = self._operator_determinant(math.log(kappa2) / 2)
         weights = np.array([tau2 * kappa2**2, 2 * tau2 * kappa2, tau2])
         return Weights(
             weights,
             size * math.log(tau2) + 2 * log_determinant - self._log_mass,
-            weights * np.array([[-2 / reach, 0, 2 / reach], [-2 / sigma] * 3]),
-            np.array([2 * (size - slope) / reach, -2 * size / sigma]),
+            weights * np.array([[-2 * free, 0, 2 * free], [-2 / sigma] * 3]),
+            np.array([2 * (size - slope) * free, -2 * size / sigma]),
         )
 
 

@@ -85,3 +85,9 @@ def test_penalised_priors_mean_what_they_say(kind, value, holds):
     for score in (-2.0, -0.3, 0.4, 1.5):
         slope = differences(lambda at: hyperparameter.transform(at[0])[0], np.array([score]))[0]
         assert hyperparameter.transform(score)[1] == pytest.approx(slope, rel=1e-6)
+
+
+@pytest.mark.parametrize("reach", [1e3, 1e6, 1e9, 1e12])
+def test_a_field_of_any_range_has_a_proper_prior(reach):
+    precision = prior_block(TERMS["field"][0], MESH, REGIONS).precision
+    assert np.linalg.eigvalsh(dense(precision, [reach, 1.0])).min() > 0

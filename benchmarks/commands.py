@@ -32,7 +32,7 @@ class Size:
     zoom: int  # how many times finer than the simulated rasters the covariates are
 
 
-SIZES = {"Small": Size(300, 5_000, 10_000, 1), "Large": Size(20_000, 1_200, 1_000, 4)}
+SIZES = {"Small": Size(300, 5_000, 10_000, 1), "Large": Size(10_000, 1_200, 1_000, 4)}
 
 
 class Study:
@@ -62,8 +62,8 @@ class Study:
         counts = self.size.sites, len(self.mesh.nodes), self.cells, len(self.zones)
         return "{:,} sites, {:,} mesh nodes, {:,} raster cells and {:,} zones".format(*counts)
 
-    def fitting(self, **changes: str) -> Callable[[], geoocc.Fit]:
-        layers = {"covariates": self.settings.covariates, "mesh": self.settings.mesh}
+    def fitting(self, **changes: Any) -> Callable[[], geoocc.Fit]:
+        layers: dict[str, Any] = {"covariates": self.settings.covariates, "mesh": self.settings.mesh}
         return partial(geoocc.fit, self.surveys, **layers, **(self.settings.model | changes))
 
     @cached_property

@@ -49,9 +49,9 @@ class Contest:
     threads: list[tuple[int, int]]
 
 
-def case_fit(data: Path, name: str, **changes: str) -> Callable[[], geoocc.Fit]:
+def case_fit(data: Path, name: str, **changes: Any) -> Callable[[], geoocc.Fit]:
     project = read_project(data / "cases" / name / "project.toml")
-    layers = {"covariates": project.covariates, "mesh": project.mesh, "priors": project.priors}
+    layers: dict[str, Any] = {"covariates": project.covariates, "mesh": project.mesh, "priors": project.priors}
     return partial(geoocc.fit, project.read_surveys(), **layers, **(project.model | changes))
 
 
@@ -111,7 +111,7 @@ def tutorial(name: str, data: Path) -> Contest:
     return Contest("TMB", case_fit(data, f"tutorial-{name}", **changes), given, [ONE_CORE, OWN_THREADS, BLAS_THREADS])
 
 
-def likelihood_contest(table: pd.DataFrame, of_sites: list[str], of_visits: list[str], **formulas: str) -> Contest:
+def likelihood_contest(table: pd.DataFrame, of_sites: list[str], of_visits: list[str], **formulas: Any) -> Contest:
     """From a row per `site`, `season` and `visit`. Covariates are standardised, which unmarked's optimiser needs."""
     table = table.dropna(subset=["y", *of_visits])
     table = table.assign(**standardised(table[of_sites + of_visits]))

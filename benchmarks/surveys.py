@@ -8,6 +8,7 @@ import json
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import geopandas
 import numpy as np
@@ -36,7 +37,7 @@ def visits(rows: int) -> pd.DataFrame:
     )
 
 
-def write(table: pd.DataFrame, layout: str, path: Path) -> dict[str, str]:
+def write(table: pd.DataFrame, layout: str, path: Path) -> dict[str, Any]:
     """Save the visits in a layout, and return the options that read them."""
     options = {"path": str(path), "site": "site", "season": "year", "detections": "y"}
     if layout == "layer":

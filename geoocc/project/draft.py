@@ -52,10 +52,9 @@ def draft_project(surveys: str, layers: Sequence[str], stated: Mapping[str, Any]
     else:
         _lay_out(draft, Table(read_table(surveys)))
     for source, table in draft.tables.items():
-        if is_layer := table.geometry is not None:
-            draft.covariates[_name(draft, "distance_" + Path(source).stem)] = {"path": source, "distance": is_layer}
-        else:
+        if table.geometry is None:
             raise GeooccError(f"{source} has no column of the surveys' site IDs, so it cannot be joined. Use --site.")
+        draft.covariates[_name(draft, "distance_" + Path(source).stem)] = {"path": source, "distance": True}
     return draft
 
 
@@ -184,7 +183,7 @@ def _locate(draft: Draft, tables: list[Table]) -> None:
         if axes and all(map(table.has, axes)):
             keys["x"], keys["y"] = axes
             if "crs" not in keys:
-                keys["crs"] = guessing.guess_crs(table, *axes, draft.grids) or "local"
+                keys["crs"] = guessing.guess_crs(table, axes[0], axes[1], draft.grids) or "local"
                 doubt = "Set it, or the maps will not line up in QGIS." if keys["crs"] == "local" else "Check it."
                 draft.doubts.append(f"A table does not state its CRS, so `crs` is taken as {keys['crs']}. {doubt}")
             return

@@ -16,9 +16,10 @@ from geoocc.surveys.tables import _TEXT, _WORKBOOKS, ROW_NAMES
 _PLACE = "site|station|plot|point|location|locality|camera|transect|route|cell|unit|pond"
 _SITE = (rf"({_PLACE})[ ._]?(id|name|code|no|number)?", "id|name|code", rf".*({_PLACE}).*")
 _SEASON = ("season", "year|yr", "session|period|primary", "time")
+_VISIT = "week|occasion|o|visit|v|survey|rep|replicate"  # Detections as a stem, but a visit's number as a column.
 _DETECTIONS = (
     "y|det|detect(ed|ions?)|seen|presen(t|ce)|occ(urrence)?|observed|obs|history|found|heard|pa",
-    "counts?|week|occasion|o|visit|v|survey|rep",
+    f"counts?|{_VISIT}",
 )
 _TRIALS = ("trials|j|k|n_?(trials|visits|days|nights|surveys)|days|nights|tries|visits|effort",)
 _AXES = (
@@ -100,6 +101,7 @@ def detection_columns(table: Table, taken: Iterable[str | None]) -> list[str]:
     members = {table.names[position] for stem in stems for position in table.stem(stem).values()}
     values = {name: _counts(table, name) for name in table.names if name not in members and name not in taken}
     values |= {stem: _counts(table, stem, stem=True) for stem in stems}
+    values |= {name: None for name in _named(values, [_VISIT]) if name not in stems}
     usable = {name: found for name, found in values.items() if found is not None and np.nanmin(found) == 0}
     if named := _named(usable, _DETECTIONS[:1]) or [name for name in _named(usable, _DETECTIONS) if name in stems]:
         return named[:1]

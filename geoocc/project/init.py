@@ -47,7 +47,7 @@ def init_project(surveys: str, layers: Sequence[str], out: Path, *, stated: Mapp
     model = _first_model(draft, read)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        findings = _settle(draft, out, model)
+        findings = _settle(draft, out, model, most=0 if read is None else max(1, len(read.site_ids) // 10))
     with staged_file(out) as scratch:
         scratch.write_text("\n".join(_lines(draft, read, model, out.parent)) + "\n", encoding="utf-8")
     lines = [f"Wrote {out}", "", *(read.notes if read else ()), *(f"{part} ~ {text}" for part, text in model.items())]
@@ -71,13 +71,14 @@ def _first_model(draft: Draft, surveys: Surveys | None) -> dict[str, str]:
     return {"occupancy": " + ".join(terms) or "1", "detection": "log(effort)" if varied else "1"}
 
 
-def _settle(draft: Draft, path: Path, model: dict[str, str]) -> Findings:
+def _settle(draft: Draft, path: Path, model: dict[str, str], *, most: int) -> Findings:
     """Check the draft. If a few sites with no covariate are all that is wrong, it says so and leaves them out."""
     findings = check_project(_project(draft, path, model))
-    if sites := {site for problem in findings.problems for site in problem.sites}:
+    sites = {site for problem in findings.problems for site in problem.sites}
+    if 0 < len(sites) <= most:
         draft.surveys["missing"] = "drop"
         if not (again := check_project(_project(draft, path, model))).problems:
-            draft.doubts.append(f'Site {listing(sorted(sites))} lacks a covariate; `missing = "drop"` leaves it out.')
+            draft.doubts.append(f'`missing = "drop"` leaves out sites with no covariate: {listing(sorted(sites))}.')
             return again
         del draft.surveys["missing"]
     return findings
@@ -91,7 +92,7 @@ def _relative(options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     def shorten(source: str) -> str:
         name, bar, layer = source.partition("|")
         path = Path(name).parent.resolve() / Path(name).name
-        near = path.anchor == folder.resolve().anchor  # Windows has no relative path between two drives.
+        near = path.parts[:2] == folder.resolve().parts[:2] or path.parent == folder.resolve()
         return (Path(os.path.relpath(path, folder.resolve())) if near else path).as_posix() + bar + layer
 
     return {key: shorten(value) if key in _PATHS else value for key, value in options.items()}
@@ -109,7 +110,9 @@ def _lines(draft: Draft, surveys: Surveys | None, model: Mapping[str, str], fold
         if key == "detections" and len(draft.species) > 1:
             yield f"# detections = {to_toml(draft.species)}  # in place of the line above, for many species"
     if surveys is not None and surveys.season_column and not surveys.ordered:
-        yield f"# season_order = {to_toml(surveys.seasons)}  # put these in time order, for a model with time in it"
+        rows = surveys.records.row_season
+        order = [surveys.seasons[index] for index in dict.fromkeys(rows[rows >= 0].tolist())]
+        yield f"# season_order = {to_toml(order)}  # put these in time order, for a model with time in it"
     if surveys is not None and surveys.plane is None:
         yield '# x = "longitude"  # maps need coordinates\n# y = "latitude"\n# crs = "EPSG:4326"'
     if "missing" not in keys:

@@ -134,7 +134,7 @@ def _settings(table: Mapping[str, Any], kinds: Mapping[str, _Kind], where: str, 
     for key, value in _known(table, kinds, where):
         kind = kinds[key]
         try:
-            msgspec.convert(value, kind.type)
+            value = msgspec.convert(value, kind.type, strict=False)
         except msgspec.ValidationError:
             refuse(f"{where}: `{key}` must be {kind.described}, not {value!r:.80}.")
             continue
@@ -143,7 +143,9 @@ def _settings(table: Mapping[str, Any], kinds: Mapping[str, _Kind], where: str, 
                 refuse(f"{where}: `{key}` is {value!r:.80}, but it must name a file on this computer.")
                 continue
             value = _resolve(value, folder)
-        settings[key] = value.strip().casefold() if kind is _WORD else str(value) if kind is _FORMULA else value
+        elif kind is _FORMULA:
+            value = str(value).replace("\xa0", " ")
+        settings[key] = value.strip().casefold() if kind is _WORD else value
     return settings
 
 

@@ -19,7 +19,7 @@ _TOKEN = re.compile(
             rf"""[{_DOUBLE}"](?P<curly>[^{_DOUBLE}"\n]*)[{_DOUBLE}"]""",
             rf"[{_SINGLE}](?P<single>[^{_SINGLE}\n]*)[{_SINGLE}]",
             r"(?P<flag>\b(?:True|TRUE|False|FALSE)\b(?= *(?:[,}#\n]|$)))",
-            r"(?P<space>[\xa0\u200b\ufeff])",
+            r"(?P<space>[\xa0\u200b\ufeff]|```\w*)",
         ]
     )
 )

@@ -27,6 +27,14 @@ def softplus_and_sigmoid(predictor: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return softplus, sigmoid
 
 
+def distinct_rows(matrix: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each kind, in order, and each row's kind. Two random projections tell rows apart."""
+    probe = matrix @ np.random.default_rng(0).uniform(1, 2, (matrix.shape[1], 2))
+    _, first, kind = np.unique(probe.view(complex).ravel(), return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    return first[order], np.argsort(order)[kind]
+
+
 @dataclass(frozen=True)
 class Histories:
     """What was seen, and the linear predictors that explain it.
@@ -66,12 +74,10 @@ class Histories:
     @cached_property
     def pooled(self) -> tuple[sp.csr_array, sp.csr_array, sp.csr_array]:
         """The distinct detection predictors, and each cell's detections and trials under each of them."""
-        probe = self.detection @ np.random.default_rng(0).uniform(1, 2, (self.detection.shape[1], 2))
-        _, first, kind = np.unique(probe.view(complex).ravel(), return_index=True, return_inverse=True)
-        order = np.argsort(first)  # keeps a cell's predictors close together in memory
-        places, shape = (self.cell, np.argsort(order)[kind]), (len(self.step), len(first))
+        first, kind = distinct_rows(self.detection)
+        places, shape = (self.cell, kind), (len(self.step), len(first))
         counts = [sp.csr_array((count.astype(float), places), shape=shape) for count in (self.detections, self.trials)]
-        return self.detection[first[order]], counts[0], counts[1]
+        return self.detection[first], counts[0], counts[1]
 
     @cached_property
     def steps(self) -> list[np.ndarray]:

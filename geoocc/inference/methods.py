@@ -16,6 +16,7 @@ from geoocc.inference.weights import stratified_noise
 METHODS = ("auto", "laplace", "mcmc", "ml")
 DOUBT = 0.5  # of a star, above which the approximation is not trusted
 FEW_UNKNOWNS = 60
+EXACT_RUN = 100  # under ml with few coefficients, each run of this many draws has the exact mean and covariance
 # Nominal seconds of one core, counted from operations and never from the clock.
 _CHEAP, _SOON, _AFFORDABLE, _PATIENT = 4.0, 16.0, 600.0, 3600.0
 _USUAL_ITERATIONS = 2000
@@ -65,7 +66,10 @@ def _maximise(problem: Problem, random: np.random.Generator) -> Posterior:
     modes = [find_mode(problem, prior, start, tolerance=1e-10) for start in starts]
     mode = max(modes, key=lambda one: round(one.value, 6))
     estimate, root = mode.point.latent + mode.step, mode.factor.backward(np.eye(size))
-    noise = stratified_noise(size, DRAWS // 2, random)
+    runs = np.split(stratified_noise(size, DRAWS // 2, random), DRAWS // EXACT_RUN, axis=1)
+    if 2 * size < EXACT_RUN // 2:
+        runs = [np.linalg.solve(np.linalg.cholesky(run @ run.T / run.shape[1]), run) for run in runs]
+    noise = np.hstack(runs)
     latent = estimate[:, None] + root @ np.stack([noise, -noise], axis=2).reshape(size, DRAWS)
     diagnostics = {
         "log_likelihood": mode.point.value,

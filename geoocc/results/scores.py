@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from scipy.special import expit
 
 from geoocc import parallel, progress
-from geoocc.inference.histories import softplus_and_sigmoid
+from geoocc.inference.histories import distinct_rows, softplus_and_sigmoid
+from geoocc.inference.methods import EXACT_RUN
 from geoocc.model.design import Design
 
 _BATCH_VALUES = 400_000  # of one array, so that a batch of draws stays in the processor's cache
@@ -25,8 +27,10 @@ def score_cells(design: Design, draws: np.ndarray) -> tuple[pd.DataFrame, dict[s
     """
     histories, cells, total = design.histories, design.cells, draws.shape[1]
     centre = histories.states(draws.mean(axis=1, dtype=float)[:, None])
-    # The visits' likelihood costs several times what psi does, and its errors average out over a large survey.
-    scored = int(np.clip(4e6 / histories.pooled[0].shape[0], 240, total))
+    if design.flat and 4 * len(draws) < EXACT_RUN and len(cells.site) > 2000:
+        total = EXACT_RUN  # with so much data psi is nearly linear in the coefficients
+    # The record's likelihood costs several times what psi does, and its errors average out over a large survey.
+    scored = int(min(max(4e6 / (histories.pooled[0].shape[0] + len(cells.site)), 240), total))
     runs = batches(len(histories.step), total)
     scored = min(run.stop for run in runs if run.stop >= scored)
 
@@ -80,10 +84,12 @@ def equilibrium(design: Design, draws: np.ndarray) -> dict[str, dict[str, float]
     """Equilibrium occupancy averaged over the sites' transitions, and with every covariate and effect at zero."""
     histories, parts = design.histories, design.model.parts
     later = np.flatnonzero(histories.step > 0)
-    designs = histories.from_empty[later], histories.from_occupied[later]
+    # Where covariates do not change, a site's transitions are all alike, and are computed once.
+    first, kind = distinct_rows(sp.hstack([histories.from_empty[later], histories.from_occupied[later]], format="csr"))
+    designs, shares = (histories.from_empty[later[first]], histories.from_occupied[later[first]]), np.bincount(kind)
 
     def average(run: slice) -> np.ndarray:
-        return steady_state(*(softplus_and_sigmoid(rows @ draws[:, run])[1] for rows in designs)).mean(axis=0)
+        return shares @ steady_state(*(softplus_and_sigmoid(rows @ draws[:, run])[1] for rows in designs)) / len(later)
 
     def coefficient(part: str, name: str | None) -> np.ndarray:
         names, start = parts[part].coefficient_names, parts[part].start
@@ -95,7 +101,7 @@ def equilibrium(design: Design, draws: np.ndarray) -> dict[str, dict[str, float]
         gain = coefficient("occupancy", "Intercept")
         stay = gain + coefficient("occupancy", parts["occupancy"].autologistic)
     samples = {
-        "over_sites": np.concatenate(list(parallel.each(average, batches(len(later), draws.shape[1])))),
+        "over_sites": np.concatenate(list(parallel.each(average, batches(len(first), draws.shape[1])))),
         "at_zero_covariates": steady_state(expit(gain), expit(stay)),
     }
     return {name: {key: float(value) for key, value in statistics(one).items()} for name, one in samples.items()}

@@ -30,7 +30,7 @@ from geoocc.surveys.options import Options
 from geoocc.surveys.places import has_places
 
 SITES_FILE = "problems.gpkg"
-_LIBRARY_BYTES = 300 * 2**20
+_LIBRARY_BYTES = 360 * 2**20
 _ORIGINS = {"covariate": "layer", "region": "region layer", "season": "column, by season"}
 
 

@@ -6,6 +6,7 @@ posterior then has Gaussian tails, and every hyperprior is the same one.
 
 import math
 from abc import ABC, abstractmethod
+from copy import copy
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ import scipy.sparse as sp
 
 from geoocc.inference.cholesky import Pattern
 
+_FREE_SCORES = {"range": (-30, 4), "sigma": (-5, 30), "rho": (-30, 30), "mix": (-5, 5)}
 _CHEBYSHEV = np.polynomial.chebyshev.chebpts1(10)
 
 
@@ -36,7 +38,7 @@ class Hyperparameter:
         Values are held constant past the point where the precision would be singular in floating point. The
         likelihood is flat there already.
         """
-        low, high = {"range": (-30, 4), "sigma": (-5, 30), "rho": (-30, 30), "mix": (-5, 5)}[self.kind]
+        low, high = _FREE_SCORES[self.kind]
         held = min(max(score, low), high)
         density = math.exp(-held * held / 2) / math.sqrt(2 * math.pi) * (held == score)
         below, above = math.erfc(-held / math.sqrt(2)) / 2, math.erfc(held / math.sqrt(2)) / 2
@@ -162,6 +164,12 @@ class Matern(Precision):
         # Past this range, about 2,000 edges, rounding could make the precision of a constant field negative.
         self._longest = math.sqrt(8) * (1e13 * mass.sum() / self.matrices[2].diagonal().sum()) ** 0.25
         self._panels: dict[int, list[float]] = {}
+
+    def with_priors(self, range: Hyperparameter, sigma: Hyperparameter) -> "Matern":
+        """Another field on the same mesh, which shares this one's matrices and determinants."""
+        other = copy(self)
+        other.hyperparameters = (range, sigma)
+        return other
 
     def _operator_determinant(self, log_kappa: float) -> tuple[float, float]:
         """log|K| and its derivative in log kappa.

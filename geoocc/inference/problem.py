@@ -93,7 +93,8 @@ class Problem:
         """Hyperparameter values for an array of scores, which run along its last axis."""
         values = np.empty(scores.shape)
         for index, one in enumerate(self.hyperparameters):
-            values[..., index] = np.vectorize(one.transform)(scores[..., index])[0]
+            distinct, place = np.unique(scores[..., index], return_inverse=True)
+            values[..., index] = np.array([one.transform(score)[0] for score in distinct.tolist()])[place]
         return values
 
 

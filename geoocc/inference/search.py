@@ -18,7 +18,7 @@ _PAIRS = 12
 class Star:
     """Approximations around the mode with their shortfalls, and those that the search passed on its way.
 
-    `doubt` is the largest logit variance on the star or five times the lopsidedness, whichever is more. It is at
+    `doubt` is the largest logit variance on the star or 2.5 times the lopsidedness, whichever is more. It is at
     least 1 if any mode was not found.
     """
 
@@ -80,7 +80,7 @@ def _frame(centre: np.ndarray, curvature: np.ndarray) -> Frame:
 def explore(problem: Problem, peak: Peak, random: np.random.Generator) -> Star:
     """Evaluate on both sides of the mode along each axis.
 
-    A second star, turned and wider, follows if the axes prove to be badly scaled or if it costs little.
+    An axis that proves to be badly scaled is tried again. If it costs little, a second star follows, turned and wider.
     """
     best, frame, count = peak.best, peak.frame, len(peak.best.scores)
     noise = random.standard_normal((problem.size, _PAIRS))
@@ -94,8 +94,11 @@ def explore(problem: Problem, peak: Peak, random: np.random.Generator) -> Star:
                 return None
         return replace(found, shortfall=shortfall(problem, found, factor, noise)) if found.converged else None
 
+    def within(found: list[Approximation], distance: float) -> list[Approximation]:
+        return [one for one in found if one.converged and np.linalg.norm(frame.standardise(one.scores)) < distance]
+
     points: list[Approximation] = []
-    directions, doubt = RADIUS * np.eye(count), 5 * lopsidedness(problem, best, peak.factor)
+    directions, doubt = RADIUS * np.eye(count), 2.5 * lopsidedness(problem, best, peak.factor)
     for attempt in range(3 if count else 1):
         wanted, latest = [*frame.restore(np.vstack([directions, -directions]))] + [best.scores] * (not attempt), []
         for index, found in enumerate(parallel.each(visit, wanted, most=problem.threads)):
@@ -105,18 +108,16 @@ def explore(problem: Problem, peak: Peak, random: np.random.Generator) -> Star:
             sound = peak.converged and len(latest) == len(wanted)
             doubt = max(doubt, 0.0 if sound else 1.0, *(one.doubt for one in latest))
         points += latest
-        if not count or len(latest) <= count:
+        if not count or 2 * len(latest) < len(wanted):
             frame = Frame.of(frame.centre, frame.axes / 2)
             continue
-        before, frame = frame, _refitted(best, latest)
-        stretch = np.abs(np.log(np.linalg.svd(before.inverse @ frame.axes, compute_uv=False))).max()
-        if stretch < 0.6 and (attempt or count * (problem.factor_cost + 3 * problem.step_cost) > 0.03):
+        before, frame = frame, _refitted(best, latest + within(points[: -len(latest)], 3))
+        _, stretch, axes = np.linalg.svd(before.inverse @ frame.axes)
+        directions = RADIUS * axes[np.abs(np.log(stretch)) > 0.6]
+        if not attempt and count * (problem.factor_cost + 3 * problem.step_cost) < 0.03:
+            directions = 1.25 * RADIUS * np.linalg.qr(np.vander(np.linspace(-1, 1, count), increasing=True))[0].T
+        if not len(directions):
             break
-        directions = 1.25 * RADIUS * np.linalg.qr(np.vander(np.linspace(-1, 1, count), increasing=True))[0].T
-
-    def within(found: list[Approximation], distance: float) -> list[Approximation]:
-        return [one for one in found if one.converged and np.linalg.norm(frame.standardise(one.scores)) < distance]
-
     return Star(frame, within(points, 5) or [best], within([one for one in peak.path if one is not best], 3), doubt)
 
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.sparse as sp
@@ -25,6 +26,7 @@ from geoocc.surveys import Surveys
 
 TREND_SD = 5.0  # of a smooth's straight-line part, per SD of its knots: nearly flat, but proper
 _MOST_KNOTS = 500
+_FIELDS: WeakKeyDictionary[Mesh, priors.Matern] = WeakKeyDictionary()  # so that terms and species analyse a mesh once
 
 
 class Block(NamedTuple):
@@ -152,7 +154,7 @@ def prior_block(term: AnyTerm, mesh: Mesh | None, regions: dict[str, Regions]) -
     stated, identity = [hyperparameter(one) for one in term.priors], sp.eye_array(term.size, format="csr")
     if isinstance(term, Spatial):
         assert mesh is not None
-        precision: Precision = priors.Matern(mesh.mass().diagonal(), mesh.stiffness(), mesh.nodes, *stated[:2])
+        precision: Precision = _field(mesh).with_priors(*stated[:2])
         seasons = term.size // len(mesh.nodes)
         if term.time:
             outer = (
@@ -169,6 +171,13 @@ def prior_block(term: AnyTerm, mesh: Mesh | None, regions: dict[str, Regions]) -
         unit = priors.Scaled(sp.eye_array(1), stated[0])
         return Block(priors.Separable(priors.Autoregressive(term.size, stated[1]), unit), identity)
     return Block(priors.Scaled(identity, stated[0]), identity)
+
+
+def _field(mesh: Mesh) -> priors.Matern:
+    if mesh not in _FIELDS:
+        unset = Hyperparameter("range"), Hyperparameter("sigma")
+        _FIELDS[mesh] = priors.Matern(mesh.mass().diagonal(), mesh.stiffness(), mesh.nodes, *unset)
+    return _FIELDS[mesh]
 
 
 def _random_walk(knots: int, sigma: Hyperparameter) -> Block:

@@ -23,6 +23,7 @@ from geoocc.model.latent import Block, Setting, learn_term, prior_block, require
 from geoocc.model.layers import gather_layers, make_mesh
 from geoocc.model.model import Model, Part
 from geoocc.model.rows import Rows, Sums
+from geoocc.model.terms import Spatial
 from geoocc.surveys import Surveys
 
 _FEW_LEVELS = 100  # a term with no more effects than this is eliminated last, with the coefficients
@@ -156,13 +157,29 @@ def build_design(
         regions=dict(data.regions),
         covariates=data.covariates,
     )
-    if not 0 < model.effects <= limits.LATENT_UNKNOWNS or not model.coefficients:
-        raise GeooccError(
-            f"The model has {model.coefficients:,} coefficients and {model.effects:,} unknowns in all, but it needs at "
-            f"least one coefficient and at most {limits.LATENT_UNKNOWNS:,} unknowns. If it is too large, use a longer "
-            "max_edge, fewer seasons or fewer fields."
-        )
+    _check_size(model)
     return Design(model, surveys, cells, _histories(model, surveys, cells, tables), method == "ml")
+
+
+def _check_size(model: Model) -> None:
+    """Refuse at once what would take minutes just to set up."""
+    if not model.coefficients:
+        raise GeooccError("The model has no coefficient. Keep the intercept in at least one formula.")
+    remedy = "Use a longer max_edge, fewer seasons or fewer fields."
+    if model.effects > limits.LATENT_UNKNOWNS:
+        raise GeooccError(
+            f"The model has {model.effects:,} unknowns, and the limit is {limits.LATENT_UNKNOWNS:,}. {remedy}"
+        )
+    if nodes := len(model.mesh.nodes) if model.mesh else 0:
+        # A cut across the mesh is two nodes thick, and a cut between seasons takes one whole season. Factors have
+        # had 16 or more entries per squared unknown of the cheaper cut, and three copies are held.
+        layers = max((term.size // nodes for _, term in model.terms if isinstance(term, Spatial)), default=0)
+        across = 2 * math.sqrt(nodes) * layers
+        if (least := 3 * 8 * 10 * across * min(across, nodes)) > limits.FACTOR_BYTES:
+            raise GeooccError(
+                f"A field on {nodes:,} nodes in {layers} seasons needs over {least / 2**30:.0f} GB to factorise, and "
+                f"the limit is {limits.FACTOR_BYTES / 2**30:.0f} GB. {remedy}"
+            )
 
 
 def _check_structure(surveys: Surveys, formulas: Mapping[str, Formula], method: str) -> bool:

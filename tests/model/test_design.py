@@ -106,4 +106,4 @@ def test_by_default_every_difference_between_classes_has_the_same_prior():
 def test_a_space_time_field_too_large_to_factorise_is_refused_before_it_is_set_up():
     surveys = read(survey_table(sites=20, seasons=100))
     with pytest.raises(GeooccError, match=r"in 100 seasons needs over \d+ GB"):
-        build_design(surveys, occupancy="spatial(time='ar1')", mesh={"max_edge": "250 m"})
+        build_design(surveys, occupancy="spatial(time='ar1')", mesh={"max_edge": "150 m"})

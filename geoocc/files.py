@@ -1,4 +1,4 @@
-"""Write beside, then rename: earlier results stay whole whatever happens to a run."""
+"""Read text, and write beside, then rename: earlier results stay whole whatever happens to a run."""
 
 import errno
 import itertools
@@ -39,7 +39,7 @@ def staged(folder: PathLike, *, inputs: Iterable[object] = (), obsolete: Iterabl
     try:
         with _workspace(folder) as workspace:
             yield workspace / "new"
-            _publish(workspace, folder, _existing(inputs), [Path(path).absolute() for path in obsolete])
+            _publish(workspace, folder, existing_files(inputs), [Path(path).absolute() for path in obsolete])
     except OSError as error:
         raise _explain(error, folder) from error
 
@@ -47,13 +47,26 @@ def staged(folder: PathLike, *, inputs: Iterable[object] = (), obsolete: Iterabl
 @contextmanager
 def staged_file(path: PathLike, *, inputs: Iterable[object] = ()) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` if the block succeeds. See `staged`."""
-    path, protected = Path(path).expanduser().absolute(), _existing(inputs)
+    path, protected = Path(path).expanduser().absolute(), existing_files(inputs)
     try:
         _check_target(path, protected)
     except OSError as error:
         raise _explain(error, path) from error
     with staged(path.parent, inputs=protected) as scratch:
         yield scratch / path.name
+
+
+def relative_path(path: Path, folder: PathLike) -> str | None:
+    """The way from the folder to a resolved path. Windows has none between two drives."""
+    folder = Path(folder).resolve()
+    return Path(os.path.relpath(path, folder)).as_posix() if path.anchor == folder.anchor else None
+
+
+def decode_text(data: bytes) -> str:
+    """The text of a file that a person saved, in UTF-8, UTF-16 or Windows-1252."""
+    from bs4.dammit import UnicodeDammit
+
+    return (UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or "") if data else ""
 
 
 @contextmanager
@@ -112,7 +125,7 @@ def _publish(workspace: Path, folder: Path, inputs: list[Path], obsolete: list[P
         _check_target(target, inputs)
         with source.open("rb+") as written:
             os.fsync(written.fileno())
-    obsolete = [path for path in obsolete if not _among(path, [*inputs, *_existing(moves)])]
+    obsolete = [path for path in obsolete if not _among(path, [*inputs, *existing_files(moves)])]
     backups = (workspace / f"earlier-{number}" for number in itertools.count())
 
     def retire(paths: Iterable[Path]) -> None:
@@ -129,7 +142,7 @@ def _publish(workspace: Path, folder: Path, inputs: list[Path], obsolete: list[P
                 retire(_sidecars(target))  # First, since SQLite would replay an old log into the new file.
                 if target.exists():
                     backup = next(backups)
-                    _duplicate(target, backup)
+                    duplicate(target, backup)
                     undo.callback(_restore, backup, target)
                 else:
                     undo.callback(target.unlink, missing_ok=True)
@@ -144,7 +157,7 @@ def _publish(workspace: Path, folder: Path, inputs: list[Path], obsolete: list[P
         undo.pop_all()
 
 
-def _duplicate(path: Path, backup: Path) -> None:
+def duplicate(path: Path, backup: Path) -> None:
     """Keep a second name for the file, so that its own name is never vacant."""
     try:
         os.link(path, backup)
@@ -162,9 +175,11 @@ def _sidecars(path: Path) -> list[Path]:
     return beside + [path.with_suffix(ending) for ending in _SHAPEFILE_SIDECARS if path.suffix.lower() == ".shp"]
 
 
-def _existing(sources: Iterable[object]) -> list[Path]:
+def existing_files(sources: Iterable[object]) -> list[Path]:
+    """The files that these paths or layer sources name, absolute and each once. Other values are ignored."""
     names = [os.fspath(source) for source in sources if isinstance(source, str | os.PathLike)]
-    return [path for name in names for path in {Path(name), Path(name.partition("|")[0])} if os.path.isfile(path)]  # noqa: PTH113
+    paths = {os.path.expanduser(one) for name in names for one in (name, name.partition("|")[0])}  # noqa: PTH111
+    return sorted({Path(path).resolve() for path in paths if os.path.isfile(path)})  # noqa: PTH113
 
 
 def _among(path: Path, others: list[Path]) -> bool:

@@ -13,6 +13,7 @@ import pyproj
 import shapely
 
 from geoocc.errors import GeooccError, suggestion
+from geoocc.files import relative_path
 
 _DISTANCE = ((str, Real), 'a distance such as "500 m"')
 _KEYS: dict[str, tuple[Any, str]] = {
@@ -123,10 +124,7 @@ class Covariate:
         data = {field.name: getattr(self, field.name) for field in fields(self)}
         data |= {"share": list(self.share) or None, "labels": {repr(code): name for code, name in self.labels} or None}
         if self.path is not None:
-            data["path"] = self.path.as_posix()
-            # Windows has no relative path between two drives.
-            if self.path.anchor == Path(folder).resolve().anchor:
-                data["relative_path"] = Path(os.path.relpath(self.path, Path(folder).resolve())).as_posix()
+            data |= {"path": self.path.as_posix(), "relative_path": relative_path(self.path, folder)}
         if self.features is not None:
             data["features"] = shapely.to_wkb(self.features, hex=True)
             data["features_crs"] = None if self.features_crs is None else self.features_crs.to_wkt()

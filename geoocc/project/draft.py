@@ -19,7 +19,7 @@ from geoocc.project import guessing
 from geoocc.surveys import camtrap_dp, camtrapr, ebird, read_table
 from geoocc.surveys.columns import Table
 from geoocc.surveys.options import Options
-from geoocc.surveys.tables import ROW_NAMES
+from geoocc.surveys.tables import ROW_NAMES, is_plain_table
 
 _CLASS_WORDS = re.compile("class|categ|land.?(cover|use)|lulc|nlcd|corine|habitat|type|soil|geolog")
 _OUTLINE_WORDS = re.compile("bound|outline|study|extent|coast|aoi|mask")
@@ -48,7 +48,7 @@ def draft_project(surveys: str, layers: Sequence[str], stated: Mapping[str, Any]
     for layer in dict.fromkeys(map(_absolute, layers)):
         _add_layer(draft, layer)
     if camtrap_dp.recognise(surveys):
-        _choose_species(draft, _commonest(camtrap_dp._open(surveys)[1], "scientificName"))
+        _choose_species(draft, _commonest(camtrap_dp.open_package(surveys)[1], "scientificName"))
     else:
         _lay_out(draft, Table(read_table(surveys)))
     for source, table in draft.tables.items():
@@ -75,7 +75,7 @@ def _name(draft: Draft, text: str) -> str:
 
 def _add_layer(draft: Draft, source: str) -> None:
     path, options = split_source(source)
-    if guessing.is_plain_table(source):
+    if is_plain_table(source):
         draft.tables[source] = Table(read_table(source))
     elif not (options or _is_vector(path)):
         _add_raster(draft, path)
@@ -145,8 +145,8 @@ def _claim(draft: Draft, key: str, suits: Any) -> Table | None:
 def _lay_out(draft: Draft, table: Table) -> None:
     keys = draft.surveys
     if ebird.recognise(table, Options()):
-        table = ebird._renamed(table)
-        _claim(draft, "checklists", lambda other: ebird._renamed(other).has("all_species_reported"))
+        table = ebird.with_auk_names(table)
+        _claim(draft, "checklists", lambda other: ebird.with_auk_names(other).has("all_species_reported"))
         names = [name for name in ("common_name", "scientific_name") if table.has(name)]
         _choose_species(draft, _commonest(table, names[0]) if names else ["species_observed"])
         if table.has("observation_date") and len({date[:4] for date in table.text("observation_date")}) > 1:

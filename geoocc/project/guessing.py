@@ -8,10 +8,9 @@ import numpy as np
 from geoocc.errors import GeooccError, gathering
 from geoocc.gis.crs import transform_xy
 from geoocc.gis.grid import Grid
-from geoocc.gis.layers import split_source
 from geoocc.surveys.columns import Table
 from geoocc.surveys.spelling import folded
-from geoocc.surveys.tables import _TEXT, _WORKBOOKS, ROW_NAMES
+from geoocc.surveys.tables import ROW_NAMES
 
 _PLACE = "site|station|plot|point|location|locality|camera|transect|route|cell|unit|pond"
 _SITE = (rf"({_PLACE})[ ._]?(id|name|code|no|number)?", "id|name|code", rf".*({_PLACE}).*")
@@ -28,12 +27,6 @@ _AXES = (
     (r"((utm|point|coords?)[ ._]?)?x([ ._]?[a-z]+)?", r"((utm|point|coords?)[ ._]?)?y([ ._][a-z]+|coord|loc)?"),
 )
 _MOST_SEASONS = 100
-
-
-def is_plain_table(source: str) -> bool:
-    """Whether the file is delimited text or a workbook, rather than a layer."""
-    path = split_source(source)[0]
-    return path.suffix.lower() in _TEXT | _WORKBOOKS and not path.is_dir()
 
 
 def _named(names: Iterable[str], patterns: Sequence[str]) -> list[str]:

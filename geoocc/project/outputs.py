@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from geoocc.errors import GeooccWarning
-from geoocc.files import _duplicate, staged
+from geoocc.files import duplicate, staged
 from geoocc.project.project import Project
 
 MODEL, SPECIES_TABLE, PREVIOUS = "model.geoocc", "species.csv", "previous"
@@ -39,7 +39,7 @@ def replacing(folder: Path, project: Project, *, keep_previous: bool) -> Iterato
             for path in obsolete:
                 kept = scratch / PREVIOUS / path.relative_to(folder)
                 kept.parent.mkdir(parents=True, exist_ok=True)
-                _duplicate(path, kept)
+                duplicate(path, kept)
             obsolete += outputs_in(folder / PREVIOUS) + _stale_scores(folder / PREVIOUS, None)
     if moving:
         message = f"Results of an earlier model were moved to {folder / PREVIOUS}."

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from geoocc.errors import GeooccError
+from geoocc.files import decode_text
 
 _DOUBLE, _SINGLE = "\u201c\u201d\u201e", "\u2018\u2019"
 _TOKEN = re.compile(
@@ -28,8 +29,6 @@ _MEANT_ESCAPES = re.compile(r'\\[\\"]|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8}')
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The file's tables. Curly quotation marks count as straight ones, and a Windows path keeps its backslashes."""
-    from bs4.dammit import UnicodeDammit
-
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -37,8 +36,7 @@ def read_toml(path: Path) -> dict[str, Any]:
             f"Cannot read the project file {path}: {error.strerror or error}. Check the path, or write one with "
             "`geoocc init SURVEYS`."
         ) from None
-    text = (UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or "") if data else ""
-    lines = re.split(r"\r\n|\r|\n", text)
+    lines = re.split(r"\r\n|\r|\n", decode_text(data))
     try:
         return tomllib.loads(_TOKEN.sub(_as_meant, "\n".join(lines)))
     except RecursionError:

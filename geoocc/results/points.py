@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,8 +22,8 @@ from geoocc.results.prediction import STATISTICS, Predictor, warn_unseen
 from geoocc.results.quantities import TRANSITIONS, Quantities
 from geoocc.results.sources import Places, Sources
 from geoocc.surveys import column_values, read_table
+from geoocc.surveys.tables import is_plain_table
 
-_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
 _AXES = (("x", "y"), ("east", "north"), ("easting", "northing"))
 _DEGREES = (("lon", "lat"), ("long", "lat"), ("longitude", "latitude"))
 
@@ -65,7 +64,7 @@ def predict_points(
 def _read(points: Any, plane: Plane | None) -> GeoDataFrame:
     """The points as a layer. A plain table's coordinates, and bare geometry, are in the surveys' CRS."""
     crs = plane.source if plane else None
-    if is_path(points) and Path(points).suffix.lower() in _TABLES:
+    if is_path(points) and is_plain_table(points):
         points = read_table(points)
     if isinstance(points, pd.DataFrame) and not isinstance(points, GeoDataFrame):
         pairs = (*_AXES, *(_DEGREES if crs and crs.is_geographic else ())) if plane else ()

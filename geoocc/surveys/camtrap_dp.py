@@ -40,7 +40,7 @@ def recognise(source: Source) -> bool:
         return False
 
 
-def _open(source: Source) -> tuple[Table, Table, dict[str, str]]:
+def open_package(source: Source) -> tuple[Table, Table, dict[str, str]]:
     """The deployments, the observations, and the scientific name for each vernacular one."""
     if not recognise(source):
         name = "A DataFrame" if isinstance(source, pd.DataFrame) else source
@@ -100,7 +100,7 @@ def _cut(start: np.ndarray, end: np.ndarray, origin: np.ndarray, length: int) ->
 
 def read(source: Source, species: Sequence[str], options: Options) -> Opened:
     """Make a table with a row per site and occasion, its `effort` and `date`, and a column per species."""
-    deployments, observations, vernacular = _open(source)
+    deployments, observations, vernacular = open_package(source)
     days = 7 if options.occasion_days is None else options.occasion_days
     counting = options.trials == "effort"
     if not isinstance(days, int | float) or not 1 / 24 <= days <= 100_000 or (counting and days % 1):

@@ -17,7 +17,7 @@ _EVENTS = ("checklist_id", "sampling_event_identifier")
 _RESULTS = ("species_observed", "observation_count")
 
 
-def _renamed(table: Table) -> Table:
+def with_auk_names(table: Table) -> Table:
     """eBird's SAMPLING EVENT IDENTIFIER is auk's sampling_event_identifier."""
     if not table.has("SAMPLING EVENT IDENTIFIER"):
         return table
@@ -26,7 +26,7 @@ def _renamed(table: Table) -> Table:
 
 def recognise(table: Table, options: Options) -> bool:
     """Whether the table has eBird's checklist IDs and results."""
-    table = _renamed(table)
+    table = with_auk_names(table)
     events = [name for name in _EVENTS if table.has(name)]
     own = events and all(re.fullmatch(r"[SG]\d+(,S\d+)*", text) for text in table.column(events[0]).texts()[:100])
     return options.checklists is not None or bool(own and any(map(table.has, _RESULTS)))
@@ -51,8 +51,8 @@ def _seen(table: Table) -> np.ndarray:
 
 def read(table: Table, species: Sequence[str], options: Options) -> Opened:
     """Make a table with a row per complete checklist, and a column per species."""
-    table = _renamed(table)
-    lists = table if options.checklists is None else _renamed(Table(read_table(options.checklists)))
+    table = with_auk_names(table)
+    lists = table if options.checklists is None else with_auk_names(Table(read_table(options.checklists)))
     seen = _seen(table)
     filled = table.has("species_observed") or (seen == 0).any()
     if lists is table and not filled:

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from geoocc.errors import GeooccError, GeooccWarning, listing, suggestion
+from geoocc.files import decode_text
 from geoocc.gis.layers import layer_names, read_layer, split_source
 from geoocc.surveys.spelling import FLAGS, MISSING, NUMBER_LIKE, as_text, decimal_mark, folded
 
@@ -26,6 +27,12 @@ _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _TEXT = {".csv", ".tsv", ".tab", ".txt", ".dat", ""}
 _SAMPLE_ROWS = 200
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|summe|gesamt|mean|average):?")
+
+
+def is_plain_table(source: str | os.PathLike[str]) -> bool:
+    """Whether the file is delimited text or a workbook, rather than a layer."""
+    path = split_source(source)[0]
+    return path.suffix.lower() in _TEXT | _WORKBOOKS and not path.is_dir()
 
 
 def read_table(
@@ -113,11 +120,9 @@ def _numbered(frame: pd.DataFrame, name: str) -> pd.DataFrame:
 
 def parse_table(data: bytes, name: str) -> pd.DataFrame:
     """Read delimited text from its bytes; `name` is for messages."""
-    from bs4.dammit import UnicodeDammit
-
     if not data:
         raise GeooccError(f"{name} is empty. Export the table again.")
-    text = (UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or "").replace("\0", "")
+    text = decode_text(data).replace("\0", "")
     if text.startswith(("PK\x03\x04", "ÐÏ\x11à")):
         raise GeooccError(f"{name} is a workbook or an archive, not text. Give it its own extension, such as .xlsx.")
     head = text[:1_000_000]
@@ -282,7 +287,10 @@ def _read_workbook(path: Path, sheet: str | int | None, wanted: Callable[[pd.Dat
 
 
 def _read_sheet(sheet: Any, name: str, merges: bool) -> pd.DataFrame:
-    rows = [[as_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)] if sheet.height else []
+    from python_calamine import CellError
+
+    cells = sheet.to_python(skip_empty_area=False, preserve_errors=True) if sheet.height else []
+    rows = [[cell.value if isinstance(cell, CellError) else as_text(cell) for cell in row] for row in cells]
     if not any(map(_filled, rows[:_SAMPLE_ROWS])):
         raise GeooccError(f"{name} is empty.")
     start = _find_header(rows[:_SAMPLE_ROWS])

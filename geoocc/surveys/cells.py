@@ -13,6 +13,7 @@ from geoocc.surveys import dates
 from geoocc.surveys.spelling import (
     BOOLEANS,
     FLAGS,
+    FORMULA_ERRORS,
     MISSING,
     NUMBER_LIKE,
     as_text,
@@ -115,6 +116,9 @@ class Cells:
 
     def counts(self, rule: str) -> np.ndarray:
         """A whole number from 0 per cell, NaN where missing or refused. Yes and no are 1 and 0."""
+        broken = np.append(pd.Index(self.distinct, dtype=object).isin(FORMULA_ERRORS), False)
+        if broken.any() and (flagged := broken[self.codes]).any():
+            refuse(self.complaint(flagged, "is a spreadsheet's error. Correct the formula, or empty the cell."))
         cells = self.given()
         numbers = cells._parsed()
         for index in np.flatnonzero(np.isnan(numbers)):

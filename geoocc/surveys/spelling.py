@@ -8,7 +8,10 @@ from contextlib import suppress
 
 import numpy as np
 
-MISSING = frozenset(
+FORMULA_ERRORS = frozenset({"#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#SPILL!", "#CALC!", "#ERROR!"})
+"""What a spreadsheet shows for a broken formula: an unknown value, but no sign that a visit was not made."""
+
+MISSING = FORMULA_ERRORS | frozenset(
     {"", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"}
     | {
         spell(word)

@@ -199,7 +199,8 @@ class Plane:
         if self.metres is None:
             raise GeooccError(
                 f"{what} is '{value}', but the coordinates have no CRS, so their unit is unknown. "
-                "Give a plain number in the units of the coordinates, or set their CRS."
+                "Give a plain number in the units of the coordinates, or set their CRS. Shapely geometry has none, "
+                "so pass `crs` with it, or a GeoDataFrame."
             )
         return number * _METRES[unit] / self.metres
 

@@ -91,6 +91,10 @@ class Regions:
             self._check_sites(xy, found, np.asarray(sites), what)
         return found
 
+    def covers(self, xy: ArrayLike) -> np.ndarray:
+        """Which points lie in a region."""
+        return self.locate(xy) >= 0
+
     def _first_containing(self, xy: np.ndarray) -> np.ndarray:
         order = np.argsort(xy[:, 0], kind="stable")
         x, y, found = xy[order, 0], xy[order, 1], np.full(len(xy), -1)

@@ -1,10 +1,17 @@
 """The rasters, regions and mesh that a model is given, brought into the surveys' plane."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any
 
-from geoocc.errors import GeooccError, listing, refuse, suggestion
+import numpy as np
+import shapely
+
+from geoocc.errors import GeooccError, GeooccWarning, listing, refuse, suggestion
 from geoocc.gis.covariates import Covariates
+from geoocc.gis.crs import transform_xy
+from geoocc.gis.footprints import site_points
 from geoocc.gis.mesh import Mesh, read_mesh
 from geoocc.gis.regions import Regions, read_regions
 from geoocc.surveys import Surveys
@@ -32,8 +39,27 @@ def gather_layers(
         read[name] = read_regions(options["path"], id=options.get("id"), plane=surveys.plane)
     if surveys.plane is None:
         return None, read
+    for name, layer in read.items():
+        _refuse_swapped(surveys, layer.crs, layer.covers, f"the regions of '{name}'")
     first = surveys.seasons[surveys.season.min() :]
-    return Covariates.create(covariates, surveys.plane, template=template, seasons=first), read
+    opened = Covariates.create(covariates, surveys.plane, template=template, seasons=first)
+    if grid := opened.grid:
+        what = "the covariates" if template is None else "the template"
+        _refuse_swapped(surveys, grid.crs, lambda xy: grid.covers(*grid.positions(xy)), what)
+    return opened, read
+
+
+def _refuse_swapped(surveys: Surveys, crs: Any, covers: Callable[[np.ndarray], np.ndarray], what: str) -> None:
+    """Only a layer can show that x and y are swapped at every site. `covers` flags points in `crs` that are on it."""
+    assert surveys.geometry is not None and surveys.plane is not None
+    xy, source = site_points(surveys.geometry), surveys.plane.source
+    off = ~covers(transform_xy(xy, source, crs))
+    if off.mean() > 0.5 and covers(transform_xy(xy[:, ::-1], source, crs)).mean() > 0.9:
+        raise GeooccError(
+            f"{surveys.source}: site {listing(surveys.site_ids[off])} is outside {what}, but would be inside if x and "
+            "y were swapped. x is easting or longitude, and y northing or latitude.",
+            surveys.site_ids[off],
+        )
 
 
 def _options(given: Any, known: tuple[str, ...], what: str) -> dict[str, Any]:
@@ -63,7 +89,15 @@ def make_mesh(surveys: Surveys, given: Any, *, needed: bool) -> Mesh | None:
         mesh = build_mesh(options.pop("boundary", None), sites=surveys, plane=surveys.plane, **options)
     else:
         return None
-    if needed and (off := surveys.site_ids[mesh.locate(surveys.xy)[0] < 0]).size:
+    what = "the mesh" if mesh.boundary is None else "the boundary"
+    if given:
+        area = copy(mesh.outline if mesh.boundary is None else mesh.boundary)  # Testing points prepares the shape.
+        _refuse_swapped(surveys, mesh.crs, lambda xy: shapely.intersects_xy(area, *xy.T), what)
+    off = surveys.site_ids[mesh.locate(surveys.xy)[0] < 0]
+    if not needed and len(off) == len(surveys.site_ids):
+        message = f"No site is inside {what}, so the maps show ground that was never surveyed. Check the CRS of both."
+        warnings.warn(message, GeooccWarning, stacklevel=2)
+    if needed and off.size:
         refuse(
             f"These sites are off the mesh: {listing(off)}. Check their coordinates and the CRS, or use a mesh or "
             "boundary that covers them.",

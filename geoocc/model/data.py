@@ -16,6 +16,11 @@ from geoocc.model.model import Variable
 from geoocc.model.rows import Rows, Values, as_labels, codes_among
 from geoocc.surveys import Surveys
 
+_GAP_REMEDIES = (
+    "Give it in a row for each of those seasons, with the detections left empty if no visit was made.",
+    "Fill those seasons' rasters there, add `nearest` to the covariate, or remove the sites.",
+)
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -118,6 +123,8 @@ class Data:
         surveys, cells = self.surveys, Cells.of(self.surveys, chained=chained)
         lost, dropped = np.zeros(len(surveys.site), bool), dict(surveys.dropped)
         for part, name, lacking in self._gaps(formulas, cells):
+            if part == "occupancy" and "colonisation" in formulas and lacking.any() and self._is_constant(name):
+                lacking = np.isin(cells.site, cells.site[lacking])  # every later season starts from the first
             lacking = lacking if part == "detection" else lacking[cells.of_visit]
             if lacking.any() and surveys.missing != "drop":
                 self._refuse_missing(name, np.flatnonzero(lacking), visits=part == "detection")
@@ -140,13 +147,19 @@ class Data:
                     np.array(surveys.seasons)[cells.season[lacking]],
                 )
                 raise GeooccError(
-                    f"The {part} formula needs '{name}' in seasons that were not surveyed, because the state is "
-                    "carried through them, but it is missing for "
+                    f"The {part} formula needs '{name}' in seasons that were not surveyed or were dropped, because the "
+                    "state is carried through them, but it is missing for "
                     f"{listing(map('site {} in {}'.format, sites, seasons), 5)}. "
-                    "Add rows that give it, with the detections left empty, or use a raster for each season.",
+                    + _GAP_REMEDIES[self.source(name) == "covariate"],
                     sites,
                 )
         return data
+
+    def _is_constant(self, name: str) -> bool:
+        """Whether each site has one value in all seasons."""
+        if self.covariates and name in self.covariates.recipes:
+            return not self.covariates.recipes[name].seasonal
+        return name in self.regions or self.surveys.level(name) == "site"
 
     def _gaps(self, formulas: Mapping[str, Formula], cells: Cells) -> Iterator[tuple[str, str, np.ndarray]]:
         """For each part and name, which visits or cells have no value."""

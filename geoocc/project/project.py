@@ -131,7 +131,7 @@ class Project:
         """Fit the model, and write nothing. The arguments are those of `design`."""
         from geoocc.results.fitting import fit_design
 
-        fit = fit_design(self.design(surveys, mesh), self.method, self.seed)
+        fit = fit_design(self.design(surveys, mesh), self.method, self.seed, inputs=self.inputs())
         fit.record["maps"] = self.map_options
         return fit
 

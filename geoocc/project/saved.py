@@ -42,7 +42,7 @@ def zone_model(
     fit = load(model)
     path = _model_file(model).with_name("zones.gpkg") if out is None else Path(out)
     zones = fit.zones(polygons, covariates=_scenario(covariates), **options)
-    inputs = [_model_file(model), *layer_files(polygons), *covariates.values()]
+    inputs = [_model_file(model), *fit.inputs, *layer_files(polygons), *covariates.values()]
     write_features(path, "zones", zones, styles.polygons_style("mean"), inputs=inputs)
     main = ["zone", *["season"] * (len(fit.model.seasons) > 1), "mean", "lower", "upper", "change", "p_decline"]
     return pd.DataFrame(zones[[column for column in main if column in zones]]), path
@@ -52,7 +52,8 @@ def compare_models(models: Sequence[PathLike], out: PathLike | None) -> pd.DataF
     """The comparison, which is also written to `out` if that is given."""
     table = compare(models)
     if out is not None:
-        with staged_file(out, inputs=map(_model_file, models)) as scratch:
+        inputs = [path for model in models for path in (_model_file(model), *load(model).inputs)]
+        with staged_file(out, inputs=inputs) as scratch:
             write_table(table, scratch)
     return table
 

@@ -28,7 +28,7 @@ def write_report(fit: Fit, path: PathLike, *, maps: PathLike | None = None) -> N
     """
     subject = Subject(fit, maps)
     layers = Sources.of(fit.model).files(range(len(fit.model.seasons)))
-    with staged_file(path, inputs=[fit.record["data"]["source"], *layers]) as scratch:
+    with staged_file(path, inputs=[*fit.inputs, *layers]) as scratch:
         exhibits = {
             section: {name: exhibit for name, maker in makers.items() if (exhibit := maker(subject))}
             for section, makers in SECTIONS.items()

@@ -42,6 +42,8 @@ class Fit:
         The sites, with their points or polygons in the surveys' CRS if they have any.
     cells
         A row per surveyed site and season. `site` and `season` are indices, and the rest are results.
+    inputs
+        The files that it was fitted from, which nothing made from it may overwrite.
     """
 
     model: Model
@@ -52,6 +54,7 @@ class Fit:
     site_ids: np.ndarray
     site_geometry: np.ndarray | None
     cells: pd.DataFrame
+    inputs: tuple[Path, ...] = ()
 
     def __repr__(self) -> str:
         from geoocc.results.summary import describe
@@ -189,12 +192,12 @@ class Fit:
         """Write the model file, which `geoocc.load` reads. Covariate layers are referred to, not copied."""
         from geoocc.results.storage import write_model
 
-        with staged_file(path) as scratch:
+        with staged_file(path, inputs=self.inputs) as scratch:
             write_model(self, scratch, Path(path).expanduser().absolute().parent)
 
     def write(self, folder: PathLike) -> None:
         """Write `model.geoocc`, `summary.csv`, `fitted.csv` and `fit.json`."""
         from geoocc.results.storage import write_results
 
-        with staged(folder) as scratch:
+        with staged(folder, inputs=self.inputs) as scratch:
             write_results(self, scratch, Path(folder).expanduser().absolute())

@@ -3,7 +3,7 @@
 import hashlib
 import platform
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from scipy.linalg import block_diag
 import geoocc
 from geoocc import parallel
 from geoocc.errors import GeooccError, suggestion
+from geoocc.files import existing_files
 from geoocc.inference.methods import METHODS, solve
 from geoocc.model.design import Design, build_design
 from geoocc.results.checks import run_checks
@@ -77,7 +78,9 @@ def fit(
         priors=priors,
         method=method,
     )
-    return fit_design(design, method, seed)
+    given = [mesh, template, *(covariates or {}).values(), *(regions or {}).values()]
+    layers = [path for one in given for path in (one.values() if isinstance(one, Mapping) else [one])]
+    return fit_design(design, method, seed, inputs=layers)
 
 
 def check_settings(method: str, seed: int) -> None:
@@ -88,8 +91,8 @@ def check_settings(method: str, seed: int) -> None:
         raise GeooccError(f"The seed is {seed!r}, but it must be a whole number, zero or more.")
 
 
-def fit_design(design: Design, method: str = "auto", seed: int = 1) -> Fit:
-    """Fit a model that has been set up, then score and check it."""
+def fit_design(design: Design, method: str = "auto", seed: int = 1, *, inputs: Iterable[object] = ()) -> Fit:
+    """Fit a model that has been set up, then score and check it. `inputs` are the files behind its layers."""
     model, surveys = design.model, design.surveys
     with parallel.using():
         posterior = solve(design.problem(), method, seed)
@@ -134,6 +137,7 @@ def fit_design(design: Design, method: str = "auto", seed: int = 1) -> Fit:
             site_ids=surveys.site_ids,
             site_geometry=surveys.geometry,
             cells=cells,
+            inputs=tuple(existing_files([*surveys.files, *inputs])),
         )
         run_checks(design, result)
     return result

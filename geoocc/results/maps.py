@@ -37,7 +37,7 @@ def write_maps(fit: Fit, folder: PathLike, **options: Any) -> list[Path]:
     """Write the maps and their styles into `folder`, all or none. The options are those of `render_maps`."""
     last = max(len(fit.model.seasons) - 1, *chosen_seasons(fit.model, options.get("seasons")))
     inputs = [options.get("template"), *Sources.of(fit.model, options.get("covariates")).files(range(last + 1))]
-    with staged(folder, inputs=inputs) as scratch:
+    with staged(folder, inputs=[*fit.inputs, *inputs]) as scratch:
         written = render_maps(fit, scratch, required=True, **options)
     return [Path(folder).expanduser() / one.path.name for one in written]
 

@@ -13,7 +13,7 @@ from pyproj.exceptions import CRSError
 
 from geoocc import limits
 from geoocc.errors import GeooccError
-from geoocc.files import PathLike
+from geoocc.files import PathLike, relative_path
 from geoocc.gis.covariates import Covariates
 from geoocc.gis.crs import Plane
 from geoocc.gis.mesh import Mesh
@@ -57,6 +57,7 @@ class _Manifest(_Version):
     regions: list[tuple[str, list[str], float]]
     site_ids: list[str]
     record: dict[str, Any]
+    inputs: tuple[str, ...] = ()
 
 
 def write_results(fit: Fit, scratch: Path, folder: Path) -> None:
@@ -82,6 +83,7 @@ def write_model(fit: Fit, path: Path, folder: Path) -> None:
         [(name, layer.ids.tolist(), layer.slack) for name, layer in model.regions.items()],
         fit.site_ids.tolist(),
         fit.record,
+        tuple(relative_path(one, folder) or one.as_posix() for one in fit.inputs),
     )
     arrays = {"draws": fit.draws, "hyperparameters": fit.hyperparameters, "trace": fit.trace}
     arrays |= {f"cells/{name}": column.to_numpy() for name, column in fit.cells.items()}
@@ -166,6 +168,7 @@ def _read(archive: zipfile.ZipFile, manifest: _Manifest, folder: Path) -> Fit:
         site_ids=np.array(manifest.site_ids),
         site_geometry=shapes("sites") if plane else None,
         cells=pd.DataFrame({Path(name).stem: array(name[:-4]) for name in names if name.startswith("cells/")}),
+        inputs=tuple((folder / name).resolve() for name in manifest.inputs),
     )
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from geoocc.errors import GeooccError, gathering, refuse
+from geoocc.files import existing_files
 from geoocc.surveys.cells import Cells
 from geoocc.surveys.columns import Table
 from geoocc.surveys.formats import open_surveys
@@ -77,7 +79,7 @@ def read_surveys(
     opened = open_surveys(path, [detections], options)
     outcomes = read_outcomes(opened.table, opened.column(detections), opened.options)
     study = _lay_out(opened.table, opened.sites, opened.options, [outcomes])
-    return _assemble(study, detections, outcomes, opened.notes, opened.dropped)
+    return replace(_assemble(study, detections, outcomes, opened.notes, opened.dropped), files=_files(path, options))
 
 
 def read_species(path: Source, *, detections: Sequence[str], **keywords: Any) -> dict[str, Surveys | GeooccError]:
@@ -89,7 +91,8 @@ def read_species(path: Source, *, detections: Sequence[str], **keywords: Any) ->
     names = [detections] if isinstance(detections, str) else list(dict.fromkeys(detections))
     if not names:
         raise GeooccError("`detections` lists no species. Name at least one.")
-    opened = open_surveys(path, names, Options(**keywords))
+    options = Options(**keywords)
+    opened = open_surveys(path, names, options)
     outcomes: dict[str, Outcomes] = {}
     results: dict[str, Surveys | GeooccError] = {}
     for name in names:
@@ -102,10 +105,15 @@ def read_species(path: Source, *, detections: Sequence[str], **keywords: Any) ->
         study = _lay_out(opened.table, opened.sites, opened.options, list(outcomes.values()))
     for name in outcomes:
         with gathering() as problems:
-            results[name] = _assemble(study, name, outcomes[name], opened.notes, opened.dropped)
+            surveys = _assemble(study, name, outcomes[name], opened.notes, opened.dropped)
+            results[name] = replace(surveys, files=_files(path, options))
         if problems:
             results[name] = problems[0]
     return {name: results[name] for name in names}
+
+
+def _files(path: Source, options: Options) -> tuple[Path, ...]:
+    return tuple(existing_files([path, options.sites, options.effort, options.checklists]))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

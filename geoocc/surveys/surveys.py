@@ -1,6 +1,7 @@
 """The long survey table: one entry per made visit, with columns looked up when a model asks for them."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,6 +35,8 @@ class Surveys:
         What a missing covariate does: "error" or "drop".
     dropped, notes
         Counts of what was left out, and how the columns were understood.
+    files
+        The files that were read.
     """
 
     site_ids: np.ndarray
@@ -55,6 +58,7 @@ class Surveys:
     dropped: dict[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     source: str = "the table"
+    files: tuple[Path, ...] = ()
 
     def __repr__(self) -> str:
         seasons = "1 season" if len(self.seasons) == 1 else f"{len(self.seasons)} seasons"

@@ -18,7 +18,7 @@ from scipy import sparse
 from geoocc.errors import GeooccError, listing
 from geoocc.files import PathLike
 from geoocc.gis.crs import BARE, Plane, crs_name, parse_crs, same_crs, transform_geometry
-from geoocc.gis.layers import is_path, label, layer_names, read_layer, read_polygons, split_source, write_layers
+from geoocc.gis.layers import is_path, label, layer_names, read_layer, read_polygons, split_source
 from geoocc.gis.triangles import edge_lengths, join_corners, outline_of, read_corners, signed_areas
 
 if TYPE_CHECKING:
@@ -191,12 +191,14 @@ class Mesh:
         """Write the layers `mesh` and `mesh_boundary` to a GeoPackage, keeping any others. `inputs` are refused."""
         from geopandas import GeoDataFrame
 
+        from geoocc.gis.styles import mesh_style, write_styled_layers
+
         path, layers = Path(path).expanduser(), {_LAYER: self.to_frame()}
         if self.boundary is not None:
             layers[_BOUNDARY_LAYER] = GeoDataFrame(geometry=[self.boundary], crs=self.crs)
         elif path.is_file() and _BOUNDARY_LAYER in layer_names(path):
             layers[_BOUNDARY_LAYER] = GeoDataFrame(geometry=[], crs=self.crs)  # An earlier mesh's must not mask this.
-        write_layers(path, layers, inputs=inputs)
+        write_styled_layers(path, {name: (frame, mesh_style()) for name, frame in layers.items()}, inputs=inputs)
 
 
 def site_coordinates(sites: Any, plane: Plane) -> np.ndarray:

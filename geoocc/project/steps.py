@@ -20,7 +20,7 @@ from geoocc.gis.layers import layer_names, read_layer, split_source
 from geoocc.gis.mesh import Mesh
 from geoocc.gis.meshing import build_mesh
 from geoocc.gis.regions import Regions, cut_regions, links, read_regions
-from geoocc.project.guessing import coordinate_columns, guess_crs, is_plain_table
+from geoocc.project.guessing import coordinate_columns, guess_crs
 from geoocc.project.project import layer_files
 from geoocc.project.schema import read_project
 from geoocc.project.species import pool_sites, read_all
@@ -28,6 +28,7 @@ from geoocc.surveys import read_table, write_table
 from geoocc.surveys.columns import Table
 from geoocc.surveys.options import Options
 from geoocc.surveys.places import locate_sites
+from geoocc.surveys.tables import is_plain_table
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
@@ -82,8 +83,6 @@ def write_mesh(
         points = read_sites(sites, x=x, y=y, crs=crs) if sites else None
         mesh = build_mesh(boundary, sites=points, crs=crs, **lengths)
     mesh.save(out, inputs=inputs)
-    if out.suffix.lower() == ".gpkg":
-        styles.write_styled_layers(out.expanduser(), {"mesh": (mesh.to_frame(), styles.mesh_style())})
     return mesh
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geoocc.errors import GeooccError, suggestion
+from geoocc.errors import GeooccError, listing, suggestion
 from geoocc.model.expressions import syntax, variables
 from geoocc.model.model import Model, Part
 from geoocc.model.rows import Rows
@@ -182,6 +182,11 @@ class Quantities:
             if all(sources.everywhere(part, name, season) is not None for name in variables(text)):
                 anywhere = Places(sources=sources, count=1).rows(part, season, slice(1))
                 if unseen_classes(part, text, anywhere)[0]:
+                    if sources.constants.keys() & set(variables(text)):
+                        raise Unavailable(
+                            f"The value given for {text} is a class that the surveys never met. "
+                            f"Choose one of: {listing(part.fixed.levels[text], 30)}."
+                        )
                     raise Unavailable(
                         f"In the {part.name} formula, {text} has no coefficient for its class in "
                         f"{season_label(self.model, season) or 'this prediction'}, which was never surveyed. "

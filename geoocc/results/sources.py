@@ -56,6 +56,8 @@ class Sources:
         if unknown := [name for name in given if name not in known]:
             raise GeooccError(f"The model has no covariate '{unknown[0]}'. {suggestion(str(unknown[0]), known)}")
         constants = {name: float(value) for name, value in given.items() if isinstance(value, Real)}
+        if wrong := [name for name, value in constants.items() if not np.isfinite(value)]:
+            raise GeooccError(f"'{wrong[0]}' is given as {constants[wrong[0]]}. Give a finite number, or a layer.")
         layers = {name: value for name, value in given.items() if name not in constants}
         if model.plane is None:
             if layers:

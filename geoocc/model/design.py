@@ -153,6 +153,7 @@ def build_design(
         ordered=surveys.ordered,
         season_column=surveys.season_column,
         plane=surveys.plane,
+        axes=surveys.axes,
         mesh=data.mesh,
         regions=dict(data.regions),
         covariates=data.covariates,

@@ -86,6 +86,7 @@ class Model:
     mesh: Mesh | None
     regions: dict[str, Regions]
     covariates: Covariates | None
+    axes: tuple[str, str] | None = None
 
     @property
     def kind(self) -> str:

@@ -11,9 +11,10 @@ import shapely
 from geopandas import GeoDataFrame
 
 from geoocc.errors import GeooccError, GeooccWarning, listing
-from geoocc.gis.crs import BARE, Plane, transform_geometry
+from geoocc.gis.crs import BARE, transform_geometry
 from geoocc.gis.layers import is_path, label, read_layer
 from geoocc.gis.mesh import is_coordinates
+from geoocc.model.model import Model
 from geoocc.model.rows import Values, as_labels
 from geoocc.results import kernels
 from geoocc.results.fit import Fit
@@ -38,7 +39,7 @@ def predict_points(
     logit: bool = False,
 ) -> GeoDataFrame:
     """The points' own columns, `season` and the statistics, with each point's seasons together. See `Fit.predict`."""
-    model, frame = fit.model, _read(points, fit.model.plane)
+    model, frame = fit.model, _read(points, fit.model)
     places = _places(Sources.of(model, covariates), frame, label(points, "the points"))
     quantities, chosen = Quantities(places.sources), chosen_seasons(model, seasons)
     if seasons is None and quantity in TRANSITIONS:
@@ -61,13 +62,15 @@ def predict_points(
     return result.assign(season=labels, **dict(zip(STATISTICS, values, strict=True)))
 
 
-def _read(points: Any, plane: Plane | None) -> GeoDataFrame:
+def _read(points: Any, model: Model) -> GeoDataFrame:
     """The points as a layer. A plain table's coordinates, and bare geometry, are in the surveys' CRS."""
+    plane = model.plane
     crs = plane.source if plane else None
     if is_path(points) and is_plain_table(points):
         points = read_table(points)
     if isinstance(points, pd.DataFrame) and not isinstance(points, GeoDataFrame):
-        pairs = (*_AXES, *(_DEGREES if crs and crs.is_geographic else ())) if plane else ()
+        own = [tuple(name.strip().casefold() for name in model.axes)] if model.axes else []
+        pairs = (*own, *_AXES, *(_DEGREES if crs and crs.is_geographic else ())) if plane else ()
         columns = _columns(points)
         axes = next((pair for pair in pairs if columns.keys() >= set(pair)), ())
         xy = [_values(points, columns[axis], text=False) for axis in axes]

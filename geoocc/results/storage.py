@@ -58,6 +58,7 @@ class _Manifest(_Version):
     site_ids: list[str]
     record: dict[str, Any]
     inputs: tuple[str, ...] = ()
+    axes: tuple[str, str] | None = None
 
 
 def write_results(fit: Fit, scratch: Path, folder: Path) -> None:
@@ -84,6 +85,7 @@ def write_model(fit: Fit, path: Path, folder: Path) -> None:
         fit.site_ids.tolist(),
         fit.record,
         tuple(relative_path(one, folder) or one.as_posix() for one in fit.inputs),
+        model.axes,
     )
     arrays = {"draws": fit.draws, "hyperparameters": fit.hyperparameters, "trace": fit.trace}
     arrays |= {f"cells/{name}": column.to_numpy() for name, column in fit.cells.items()}
@@ -152,6 +154,7 @@ def _read(archive: zipfile.ZipFile, manifest: _Manifest, folder: Path) -> Fit:
         ordered=manifest.ordered,
         season_column=manifest.season_column,
         plane=plane,
+        axes=manifest.axes,
         mesh=Mesh(array("nodes"), array("triangles"), crs, boundary) if "nodes.npy" in names else None,
         regions={
             name: Regions(np.array(ids), shapes(f"regions/{index}"), crs, slack)

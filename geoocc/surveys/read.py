@@ -239,6 +239,7 @@ def _assemble(study: _Study, name: str, outcomes: Outcomes, notes: Sequence[str]
         missing=options.missing,
         notes=(*notes, outcomes.note, *study.notes),
         source=table.source,
+        axes=(options.x, options.y) if options.x and options.y else None,
     ).select(np.ones(len(made), bool))
     unvisited = study.unvisited + len(study.ids) - len(surveys.site_ids)
     counts = dropped | outcomes.dropped | {"sites with no made visit": unvisited}

@@ -35,6 +35,8 @@ class Surveys:
         What a missing covariate does: "error" or "drop".
     dropped, notes
         Counts of what was left out, and how the columns were understood.
+    axes
+        The columns of x and y, if the positions came from columns.
     files
         The files that were read.
     """
@@ -58,6 +60,7 @@ class Surveys:
     dropped: dict[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     source: str = "the table"
+    axes: tuple[str, str] | None = None
     files: tuple[Path, ...] = ()
 
     def __repr__(self) -> str:

@@ -122,3 +122,12 @@ def test_a_broken_formula_is_no_unmade_visit_and_no_class(tmp_path, name, error)
 def test_a_saved_mesh_opens_styled(study):
     geoocc.build_mesh("halves.gpkg", max_edge="3 km").save("mesh.gpkg")
     assert set(pyogrio.read_dataframe("mesh.gpkg", layer="layer_styles").f_table_name) == {"mesh", "mesh_boundary"}
+
+
+def test_a_table_of_points_is_placed_by_the_surveys_own_columns(study):
+    table = pd.read_csv("surveys.csv").rename(columns={"east": "UTM E", "north": "UTM N", "wind": "x", "owl": "y"})
+    surveys = geoocc.read_surveys(table, site="site", detections="y", x="UTM E", y="UTM N", crs=CRS)
+    fit = geoocc.fit(surveys, occupancy="elev", covariates={"elev": "dem.tif"}, method="ml")
+    fit.save("owl.geoocc")
+    found = geoocc.load("owl.geoocc").predict(table.drop_duplicates("site"))
+    assert np.allclose(found["mean"], fit.fitted().psi, atol=1e-4)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -122,6 +123,14 @@ class Mesh:
         x, y = np.asarray(xy, dtype=float).reshape(-1, 2).T
         return self._locator(x, y)
 
+    def covers(self, xy: np.ndarray) -> np.ndarray:
+        """Which of (n, 2) points are in the study area: the boundary, or without one the mesh."""
+        if self.boundary is None:
+            return self.locate(xy)[0] >= 0
+        outline = copy(self.boundary)  # Preparing a shape is not safe while threads share it.
+        shapely.prepare(outline)
+        return shapely.intersects_xy(outline, *xy.T)
+
     def locate_grid(self, transform: Any, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
         """`locate` for the cell centres of a raster of (rows, columns) in the mesh's CRS, flattened row by row."""
         row, column = np.arange(shape[0])[:, None] + 0.5, np.arange(shape[1]) + 0.5
@@ -172,6 +181,11 @@ class Mesh:
             return self
         if self.bare and plane.source is not None and plane.source.is_projected:
             return Mesh(self.nodes, self.triangles, plane.source, self.boundary).to_plane(plane)
+        if self.bare and plane.source is not None:
+            raise GeooccError(
+                "There is no CRS on the mesh, which was built from shapely geometry, and the surveys are in degrees. "
+                'Say what the geometry is in, as in build_mesh(boundary, crs="EPSG:4326").'
+            )
         plane.require_match(self.crs, "the mesh")
         nodes = plane.project(self.nodes, self.crs)
         if not np.isfinite(nodes).all():

@@ -2,11 +2,9 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from copy import copy
 from typing import Any
 
 import numpy as np
-import shapely
 
 from geoocc.errors import GeooccError, GeooccWarning, listing, refuse, suggestion
 from geoocc.gis.covariates import Covariates
@@ -90,9 +88,7 @@ def make_mesh(surveys: Surveys, given: Any, *, needed: bool) -> Mesh | None:
     else:
         return None
     what = "the mesh" if mesh.boundary is None else "the boundary"
-    if given:
-        area = copy(mesh.outline if mesh.boundary is None else mesh.boundary)  # Testing points prepares the shape.
-        _refuse_swapped(surveys, mesh.crs, lambda xy: shapely.intersects_xy(area, *xy.T), what)
+    _refuse_swapped(surveys, mesh.crs, mesh.covers, what)
     off = surveys.site_ids[mesh.locate(surveys.xy)[0] < 0]
     if not needed and len(off) == len(surveys.site_ids):
         message = f"No site is inside {what}, so the maps show ground that was never surveyed. Check the CRS of both."

@@ -1,6 +1,5 @@
 """The cells that maps and zones cover: the template's, within the study area."""
 
-from copy import copy
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -95,9 +94,5 @@ class Canvas:
         model, held = self.sources.model, self.grid.covers(rows + 0.5, columns + 0.5)
         if model.mesh and model.plane:
             xy = model.plane.project(self.grid.coordinates(rows + 0.5, columns + 0.5), self.grid.crs)
-            if model.mesh.boundary is None:
-                return held & (model.mesh.locate(xy)[0] >= 0)
-            outline = copy(model.mesh.boundary)  # preparing a shape is not safe while threads share it
-            shapely.prepare(outline)
-            held &= shapely.intersects_xy(outline, *xy.T)
+            held &= model.mesh.covers(xy)
         return held

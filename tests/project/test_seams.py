@@ -131,3 +131,14 @@ def test_a_table_of_points_is_placed_by_the_surveys_own_columns(study):
     fit.save("owl.geoocc")
     found = geoocc.load("owl.geoocc").predict(table.drop_duplicates("site"))
     assert np.allclose(found["mean"], fit.fitted().psi, atol=1e-4)
+
+
+def test_a_mesh_may_come_from_a_frame_or_from_geometry_in_degrees(study):
+    table = pd.read_csv("surveys.csv")
+    points = geopandas.points_from_xy(table.east, table.north, crs=CRS).to_crs(4326)
+    surveys = geoocc.read_surveys(geopandas.GeoDataFrame(table, geometry=points), site="site", detections="owl")
+    outline = geopandas.read_file("halves.gpkg").to_crs(4326).union_all()
+    with pytest.raises(GeooccError, match=r"build_mesh\(boundary, crs="):
+        geoocc.fit(surveys, mesh=geoocc.build_mesh(outline), method="ml")
+    mesh = geoocc.build_mesh(outline, crs=4326, max_edge="3 km")
+    assert len(geoocc.fit(surveys, mesh=mesh.to_frame(), method="ml").model.mesh.nodes) == len(mesh.nodes)

@@ -1,4 +1,4 @@
-"""How often 95% intervals hold the truth, over many simulated surveys fitted with default settings.
+"""How often 95% intervals hold the truth, over many simulated surveys fitted with the default priors and method.
 
     python benchmarks/calibration.py [SCENARIO ...] [--surveys 100] [--method auto]
 
@@ -27,6 +27,7 @@ SCENARIOS = {
     "auto-logistic": {"sites": 100, "seasons": 6, "visits": 3, "detection": 0.45, "sigma": 0, "start": -0.7},
     "low-detection": {"sites": 500, "seasons": 1, "visits": 3, "detection": 0.27, "sigma": 0, "start": 1.0},
 }
+MESHES = {"sparse-spatial": {"max_edge": [3000, 9000]}}  # half the default's nodes, to halve the study's time
 COVER, WIND, PERSISTENCE = 1.0, -0.5, 1.2
 
 
@@ -57,7 +58,9 @@ def one_survey(name, method, seed):
     occupancy = "cover" + " + spatial()" * bool(scenario["sigma"]) + " + autologistic()" * (scenario["seasons"] > 1)
     began = time.process_time()
     with parallel.using(1):
-        fit = geoocc.fit(surveys, occupancy=occupancy, detection="wind", method=method, seed=seed)
+        fit = geoocc.fit(
+            surveys, occupancy=occupancy, detection="wind", mesh=MESHES.get(name), method=method, seed=seed
+        )
     seconds, rows = time.process_time() - began, []
     for row, true in zip(fit.summary().query("parameter == 'coefficient'").itertuples(), truth, strict=True):
         rows.append((f"{row.part} {row.term}", row.lower <= true <= row.upper, row.median - true))

@@ -110,14 +110,15 @@ class Histories:
         emission, (psi, gain, stay) = self.emission(latent), self.forecast(latent)
         if len(self.steps) == 1:
             return States(psi, *_observe(psi, emission, self.seen))
+        gain, stay = gain.clip(1e-12, 1 - 1e-12), stay.clip(1e-12, 1 - 1e-12)  # an estimate can reach 0 or 1
         expected, occupied, log_likelihood = gain.copy(), np.empty_like(gain), np.empty_like(gain)
         for step, cells in enumerate(self.steps):
             if step:
                 expected[cells] += occupied[cells - 1] * (stay[cells] - gain[cells])
             occupied[cells], log_likelihood[cells] = _observe(expected[cells], emission[cells], self.seen[cells])
         for cells in self.steps[:0:-1]:
-            present = occupied[cells] / np.maximum(expected[cells], 1e-300)
-            absent = (1 - occupied[cells]) / np.maximum(1 - expected[cells], 1e-300)
+            present = occupied[cells] / expected[cells]
+            absent = (1 - occupied[cells]) / (1 - expected[cells])
             occupied[cells - 1] *= stay[cells] * present + (1 - stay[cells]) * absent
         occupied[self.seen] = 1
         return States(psi, occupied.clip(0, 1), log_likelihood)

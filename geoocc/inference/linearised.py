@@ -3,6 +3,7 @@
 With it, the unknowns' distribution at any hyperparameters costs one factorisation and no search for a mode.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,26 +49,35 @@ class Linearised:
     whole Gaussian is stretched with its sigma, as the true posterior is when the data give only signs.
     """
 
-    def __init__(self, problem: Problem, frame: Frame, ceiling: float) -> None:
-        """`ceiling` is in SDs of each sigma's score above the frame's centre."""
-        self.problem, self.frame = problem, frame
+    def __init__(self, problem: Problem, frame: Frame, ceiling: float, *, local: bool = True) -> None:
+        """`ceiling` is in SDs of each sigma's score above the frame's centre.
+
+        With `local`, a term is stretched no more than its variation between neighbours grows. That suits rich data,
+        where sigma grows along with the range or the correlation and the effects stay as they were.
+        """
+        self.problem, self.frame, self._local = problem, frame, local
         self.terms = 2 * len(frame.centre) + 1
         self.information = np.zeros((self.terms, len(problem.pattern.rows)))
         self.pull = np.zeros((self.terms, problem.size))
-        self._ceiling = frame.centre + ceiling * frame.spread
+        scores, sigmas = frame.centre.copy(), [index for index, _ in problem.scales]
+        scores[sigmas] += ceiling * frame.spread[sigmas]
+        self._ceiling = problem.prior(scores)
 
     def features(self, scores: np.ndarray) -> np.ndarray:
         bounded = np.minimum(np.maximum(self.frame.standardise(scores), -_REACH), _REACH)
         return np.concatenate([[1.0], bounded, bounded * bounded])
 
-    def stretch(self, scores: np.ndarray) -> tuple[np.ndarray | float, np.ndarray | float]:
+    def stretch(self, prior: Prior) -> tuple[np.ndarray | float, np.ndarray | float]:
         """How far each unknown is stretched, and the product of that for each entry of the pattern."""
-        problem, each = self.problem, None
+        problem, ceiling, each = self.problem, self._ceiling, None
         for index, block in problem.scales:
-            if scores[index] > self._ceiling[index]:
-                each = np.ones(problem.size) if each is None else each
-                sigma = problem.hyperparameters[index].transform
-                each[block] = sigma(scores[index])[0] / sigma(self._ceiling[index])[0]
+            if prior.scores[index] > ceiling.scores[index]:
+                sigma, (begin, end) = problem.hyperparameters[index].transform, problem.starts[block : block + 2]
+                wider = sigma(prior.scores[index])[0] / sigma(ceiling.scores[index])[0]
+                fall = ceiling.blocks[block].log_determinant - prior.blocks[block].log_determinant
+                if (factor := min(wider, math.exp(fall / (2 * (end - begin)))) if self._local else wider) > 1:
+                    each = np.ones(problem.size) if each is None else each
+                    each[begin:end] = factor
         return (1.0, 1.0) if each is None else (each, each[problem.pattern.rows] * each[problem.pattern.columns])
 
     def regression(self, scores: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray]:
@@ -79,19 +89,19 @@ class Linearised:
         """Pass through Gaussians that are known at a few scores."""
         features, inverse = self.regression(scores, 0.05)
         for row, weights, one, other in zip(scores, features @ inverse, information, pull, strict=True):
-            each, pairs = self.stretch(row)
+            each, pairs = self.stretch(self.problem.prior(row))
             self.information += np.outer(weights, one * pairs)
             self.pull += np.outer(weights, other * each)
         return self
 
-    def at(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        features, (each, pairs) = self.features(scores), self.stretch(scores)
+    def at(self, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
+        features, (each, pairs) = self.features(prior.scores), self.stretch(prior)
         information = features @ self.information
         return information if isinstance(pairs, float) else information / pairs, features @ self.pull / each
 
     def gaussian(self, prior: Prior) -> tuple[Factor, np.ndarray, np.ndarray] | None:
         """The factor, its precision, and the whitened mean: draws are `factor.backward(whitened mean + noise)`."""
-        information, pull = self.at(prior.scores)
+        information, pull = self.at(prior)
         for _ in range(4):  # weakening an indefinite one is the same function of the scores on every call
             precision = prior.precision + information
             if factor := self.problem.pattern.factorise(precision):

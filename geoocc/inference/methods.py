@@ -10,11 +10,10 @@ from geoocc.inference.integration import integrate
 from geoocc.inference.laplace import Singular, find_mode
 from geoocc.inference.problem import DRAWS, Posterior, Problem
 from geoocc.inference.sampler import iteration_cost, sample
-from geoocc.inference.search import explore, find_peak
+from geoocc.inference.search import DOUBT, explore, find_peak
 from geoocc.inference.weights import stratified_noise
 
 METHODS = ("auto", "laplace", "mcmc", "ml")
-DOUBT = 0.5  # of a star, above which the approximation is not trusted
 FEW_UNKNOWNS = 60
 EXACT_RUN = 100  # under ml with few coefficients, each run of this many draws has the exact mean and covariance
 # Nominal seconds of one core, counted from operations and never from the clock.

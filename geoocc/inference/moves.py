@@ -91,6 +91,11 @@ class Position(NamedTuple):
     density: float  # log posterior of the scores and the noise
 
 
+def sweeps(problem: Problem) -> int:
+    """How many times one iteration updates the unknowns and the hyperparameters."""
+    return min(1 + len(problem.hyperparameters) // 2, 4)
+
+
 class Chain:
     """A chain's position, its random numbers and its step sizes, which adapt only during warm-up."""
 
@@ -101,7 +106,19 @@ class Chain:
         self._states = np.zeros((4, problem.size + problem.likelihood.nodes))
         self.position: Position
         self.linearised: Linearised
+        self.rota: list[Linearised]  # the Gaussian for each iteration, over and over
         self.proposal: Frame
+        self._iterations = 0
+
+    def advance(self) -> None:
+        """One iteration."""
+        if (turn := self.rota[self._iterations % len(self.rota)]) is not self.linearised:
+            self.adopt(turn)
+        self._iterations += 1
+        for _ in range(sweeps(self.problem)):
+            self.move_unknowns()
+            if self.problem.hyperparameters:
+                self.move_hyperparameters()
 
     def place(self, scores: np.ndarray, noise: np.ndarray | None) -> Position | None:
         """The position with these scores and this noise, or with the chain's present unknowns if it is None."""

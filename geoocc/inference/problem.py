@@ -52,10 +52,8 @@ class Problem:
         structure = sp.block_diag([sum(abs(matrix) for matrix in block.matrices) for block in blocks], format="csr")
         self.pattern = Pattern(structure.astype(bool) + self.likelihood.structure(), positions)
         self.starts = np.cumsum([0] + [block.size for block in blocks]).tolist()
-        owners = [
-            slice(*self.starts[index : index + 2]) for index, one in enumerate(blocks) for _ in one.hyperparameters
-        ]
-        # Each sigma, and the unknowns that it scales.
+        owners = [index for index, block in enumerate(blocks) for _ in block.hyperparameters]
+        # Each sigma, and the block that it scales.
         self.scales = [(index, owners[index]) for index, one in enumerate(self.hyperparameters) if one.kind == "sigma"]
         self.basis = self.pattern.basis(
             [matrix for block in blocks for matrix in block.matrices],

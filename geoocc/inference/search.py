@@ -11,6 +11,7 @@ from geoocc.inference.linearised import Frame
 from geoocc.inference.problem import Problem
 
 RADIUS = 1.8  # of the star, in posterior SDs
+DOUBT = 0.5  # of a star, above which the approximation is not trusted
 _PAIRS = 12
 
 

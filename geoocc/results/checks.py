@@ -7,7 +7,7 @@ import numpy as np
 
 from geoocc.errors import listing
 from geoocc.gis.triangles import edge_lengths
-from geoocc.inference.methods import DOUBT
+from geoocc.inference.search import DOUBT
 from geoocc.model.design import Design
 from geoocc.model.latent import diameter
 from geoocc.model.terms import Spatial

@@ -63,3 +63,9 @@ def test_logistic_priors_add_their_density(case):
     prior = Logistic(sp.csr_array(np.eye(9)[:2] / 2), np.array([0.5, -1.0]))
     added = Likelihood(histories, prior).at(latent).value - likelihood.at(latent).value
     assert added == pytest.approx(logistic.logpdf(latent[:2] / 2 - prior.location).sum())
+
+
+@pytest.mark.filterwarnings("error")
+def test_states_stay_finite_when_transitions_are_certain(case):
+    histories, _, _, latent = case
+    assert all(np.isfinite(one).all() for one in histories.states(1000 * latent[:, None]))

@@ -94,7 +94,7 @@ def fields(subject: Subject) -> Exhibit | None:
             panels.append(_panel(atlas, sheet, f"{name}: uncertainty", "Standard deviation", band="sd"))
     caption = (
         "A field or regional effect is the pattern that the covariates leave unexplained; a slope is the local effect "
-        "of one covariate. Each includes its average value, if the formula has one. Blue is above zero and red below, "
+        "of one covariate. A slope includes its average, if the formula has one. Blue is above zero and red below, "
         f"and a dark line encloses ground where the {subject.interval} excludes zero."
     )
     return Exhibit("Spatial patterns and local slopes", caption, panels) if panels else None

@@ -191,4 +191,4 @@ def test_neighbour_graph(qgis, study, tmp_path):
     links = geopandas.read_file(tmp_path / "links.gpkg", layer="links")
     assert 2 * len(links) == geoocc.neighbours(districts, id="code").cardinalities.sum()
     qgis.run("neighbourgraph", REGIONS=districts, SIZE="5 km", SHAPE=1, OUTPUT=tmp_path / "cells.gpkg")
-    assert geopandas.read_file(tmp_path / "cells.gpkg", layer="regions").area.max() == pytest.approx(25e6, rel=0.01)
+    assert geopandas.read_file(tmp_path / "cells.gpkg", layer="regions").area.round(-4).mode()[0] == 25e6

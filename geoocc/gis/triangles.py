@@ -49,7 +49,9 @@ def numbered_by_use(nodes: np.ndarray, triangles: np.ndarray) -> tuple[np.ndarra
 
 def read_corners(geometry: np.ndarray, what: str) -> np.ndarray:
     """The (m, 3, 2) corners of an array of triangular polygons."""
-    parts, feature = shapely.get_parts(geometry, return_index=True)
+    parts, feature = geometry.copy(), np.arange(len(geometry))
+    if (shapely.get_type_id(parts) != shapely.GeometryType.POLYGON).any():  # splitting copies every shape
+        parts, feature = shapely.get_parts(geometry, return_index=True)
     odd = shapely.get_num_coordinates(parts) != 4
     parts[odd] = shapely.simplify(parts[odd], 0)
     wrong = (shapely.get_type_id(parts) != shapely.GeometryType.POLYGON) | (shapely.get_num_coordinates(parts) != 4)

@@ -87,6 +87,7 @@ def _normal_lattice(size: int, count: int) -> np.ndarray:
 
 def _representatives(standard: np.ndarray, wanted: int) -> tuple[np.ndarray, np.ndarray]:
     """Pick rows that stand for the sample, by kernel herding, and share the rows out among them equally."""
+    standard = standard.astype(np.float32)
     squares = (standard**2).sum(axis=1)
     distance = squares[:, None] + squares - 2 * standard @ standard.T
     near = np.exp(-distance / (3 * standard.shape[1])) - distance**2 / (60 * standard.shape[1] ** 2)
@@ -94,10 +95,11 @@ def _representatives(standard: np.ndarray, wanted: int) -> tuple[np.ndarray, np.
     for index in range(wanted):
         chosen.append(int(np.argmax(target - (covered + near.diagonal() / 2) / (index + 1))))
         covered += near[chosen[-1]]
-    group, room = np.full(len(near), -1), np.bincount(np.arange(len(near) // 2) % wanted) * 2
-    for row in np.argsort(-squares):
-        group[row] = np.argmin(np.where(room > 0, distance[row, chosen], np.inf))
-        room[group[row]] -= 1
+    group, room = np.full(len(near), -1), (np.bincount(np.arange(len(near) // 2) % wanted) * 2).tolist()
+    preferences = np.argsort(distance[:, chosen], axis=1).tolist()
+    for row in np.argsort(-squares).tolist():
+        group[row] = nearest = next(one for one in preferences[row] if room[one])
+        room[nearest] -= 1
     return np.array(chosen), group
 
 
@@ -108,7 +110,7 @@ def _draw(
     count, leading = scores.shape[1], problem.coefficients
     anchors, group = scores[:1], np.zeros(DRAWS, int)
     if count:
-        wanted = int(np.clip(0.15 / problem.factor_cost, min(2 * count + 4, 20), 50))
+        wanted = int(np.clip(0.04 * count / problem.factor_cost, min(2 * count + 4, 20), 50))
         chosen, group = _representatives(linearised.frame.standardise(scores), wanted)
         anchors = scores[chosen]
     order = np.argsort(group, kind="stable").reshape(-1, 2)[random.permutation(DRAWS // 2)]

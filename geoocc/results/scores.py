@@ -30,7 +30,7 @@ def score_cells(design: Design, draws: np.ndarray) -> tuple[pd.DataFrame, dict[s
     if design.flat and 4 * len(draws) < EXACT_RUN and len(cells.site) > 2000:
         total = EXACT_RUN  # with so much data psi is nearly linear in the coefficients
     # The record's likelihood costs several times what psi does, and its errors average out over a large survey.
-    scored = int(min(max(4e6 / (histories.pooled[0].shape[0] + len(cells.site)), 240), total))
+    scored = int(min(max(2e6 / (histories.pooled[0].shape[0] + len(cells.site)), 240), total))
     runs = batches(len(histories.step), total)
     scored = min(run.stop for run in runs if run.stop >= scored)
 

@@ -60,10 +60,9 @@ class Problem:
             [start for block, start in zip(blocks, self.starts, strict=False) for _ in block.matrices],
         )
         # Nominal seconds, from operation counts alone, so that no choice depends on the clock.
-        self.factor_cost = 1e-9 * (self.pattern.operations / 25 + 10 * self.pattern.entries)
-        self.step_cost = 1e-9 * (
-            1.5 * self.pattern.entries + 2 * self.likelihood.inputs.nnz + 10 * self.likelihood.nodes
-        )
+        entries, fronts, likelihood = self.pattern.entries, len(self.pattern.tree.update), self.likelihood
+        self.factor_cost = 1e-9 * (self.pattern.operations / 25 + 10 * entries + 300 * fronts)
+        self.step_cost = 1e-9 * (1.5 * entries + 40 * fronts + 2 * likelihood.inputs.nnz + 10 * likelihood.nodes)
         self.threads = max(1, int(_WORKING_BYTES // (self.pattern.bytes + 40 * self.likelihood.reach.nnz)))
 
     def prior(self, scores: np.ndarray) -> Prior:

@@ -13,6 +13,7 @@ from geoocc.model.design import Design
 from geoocc.model.fixed import sequence
 from geoocc.model.latent import hyperparameter
 from geoocc.model.model import Part
+from geoocc.model.terms import Grouped
 from geoocc.results.fit import Fit
 
 _UNINFORMED = 0.8  # posterior SD over prior SD
@@ -39,7 +40,12 @@ def led_by_prior(design: Design, fit: Fit) -> tuple[list[str], list[str]]:
         for index in [*sequence(part.fixed)[0], *[-1] * bool(part.autologistic)]
     ]
     scores = dict(zip(names, _standardised(design, fit), strict=True))
+    uninformed, pulled = [], []
     for part, term in design.model.terms:
+        # One presence or absence for each effect says nothing of their spread, however narrow an approximation is.
+        if isinstance(term, Grouped) and part.name != "detection" and not term.by and term.size >= len(fit.cells):
+            uninformed.append(f"{part.name} {term.name} sigma")
+            continue
         values = {
             one.parameter: fit.hyperparameters[term.first_hyperparameter + row] for row, one in enumerate(term.priors)
         }
@@ -55,7 +61,6 @@ def led_by_prior(design: Design, fit: Fit) -> tuple[list[str], list[str]]:
                 matters = statement.parameter != "mix" and size > _WEAK
             if matters:
                 scores[f"{part.name} {term.name} {statement.parameter}"] = own
-    uninformed, pulled = [], []
     for name, own in scores.items():
         mean, spread = abs(own.mean()), own.std()
         if mean > 1.5 and mean * spread > _PULLED * (1 - spread**2) and (spread < _UNINFORMED or mean > 2):

@@ -107,3 +107,9 @@ def test_a_space_time_field_too_large_to_factorise_is_refused_before_it_is_set_u
     surveys = read(survey_table(sites=20, seasons=100))
     with pytest.raises(GeooccError, match=r"in 100 seasons needs over \d+ GB"):
         build_design(surveys, occupancy="spatial(time='ar1')", mesh={"max_edge": "150 m"})
+
+
+@pytest.mark.parametrize(("table", "flagged"), [(ONE, True), (MANY, False)])
+def test_an_effect_for_every_single_state_is_flagged(table, flagged):
+    checks = geoocc.fit(read(table), occupancy="iid(site)", method="laplace").checks().set_index("name")
+    assert ("iid(site) sigma" in checks.message["priors"]) is flagged

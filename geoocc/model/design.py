@@ -16,10 +16,11 @@ from geoocc.inference.histories import Histories
 from geoocc.inference.likelihood import Logistic
 from geoocc.inference.priors import Constant
 from geoocc.inference.problem import Problem
+from geoocc.model.blocks import Block, prior_block
 from geoocc.model.data import Cells, Data
 from geoocc.model.fixed import Beliefs, beliefs, chosen_priors, learn_columns, orthonormalise
 from geoocc.model.formula import Formula, parse_formula
-from geoocc.model.latent import Block, Setting, learn_term, prior_block, require_seasons
+from geoocc.model.latent import Setting, learn_term, require_seasons
 from geoocc.model.layers import gather_layers, make_mesh
 from geoocc.model.model import Model, Part
 from geoocc.model.rows import Rows, Sums

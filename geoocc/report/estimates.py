@@ -10,8 +10,8 @@ import pandas as pd
 from scipy.special import expit, ndtr
 
 from geoocc.gis.styles import ALERT
+from geoocc.model.blocks import hyperparameter
 from geoocc.model.fixed import beliefs
-from geoocc.model.latent import hyperparameter
 from geoocc.model.model import Part
 from geoocc.model.terms import Grouped, Serial, Statement
 from geoocc.report.drawing import BLUE, GREY, HALF, PALE, QUARTER, Exhibit, Panel, chart, label, plain, shorten

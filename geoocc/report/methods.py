@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from geoocc.model.blocks import TREND_SD
 from geoocc.model.fixed import EFFECT_SD, INTERCEPT_SD
-from geoocc.model.latent import TREND_SD
 from geoocc.model.model import Model, Part
 from geoocc.model.terms import AnyTerm, Grouped, Regional, Smooth, Spatial, Statement
 from geoocc.report.drawing import number

@@ -1,23 +1,20 @@
 """The pass-or-fail list that follows every fit."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from geoocc.errors import listing
 from geoocc.gis.triangles import edge_lengths
-from geoocc.inference.search import DOUBT
 from geoocc.model.design import Design
 from geoocc.model.latent import diameter
 from geoocc.model.terms import Spatial
+from geoocc.results.computation import computation_checks
 from geoocc.results.estimability import led_by_prior, unbounded
 from geoocc.results.fit import Fit
 from geoocc.results.residuals import MORAN_SITES, morans_i, predictive_test, quantile_residuals
+from geoocc.results.verdicts import Check, verdict
 
-Check = dict[str, Any]
-
-R_HAT, EFFECTIVE_SIZE = 1.05, 100
 EDGES_PER_RANGE = 3
 REPEATS = 10
 LEVEL = 0.005  # of each statistical test
@@ -33,8 +30,7 @@ def run_checks(design: Design, fit: Fit) -> None:
         draws = np.broadcast_to(draws.mean(axis=1, keepdims=True, dtype=float), draws.shape)
     fit.cells["residual"] = quantile_residuals(design.histories, draws[:, 0], random)[design.cells.surveyed]
     fit.record["checks"] = [
-        _convergence(fit),
-        *_approximation(fit),
+        *computation_checks(fit),
         *_fields(design, fit),
         *([] if design.flat else [_priors(design, fit)]),
         _separation(design, fit),
@@ -42,36 +38,6 @@ def run_checks(design: Design, fit: Fit) -> None:
         *_histories(design, fit, draws, random),
         *_autocorrelation(design, fit, random),
     ]
-
-
-def _check(name: str, passed: Any, message: str, advice: str) -> Check:
-    return {"name": name, "passed": bool(passed), "message": message, "advice": "" if passed else advice}
-
-
-def _convergence(fit: Fit) -> Check:
-    passed, found, detail = fit.record["converged"], fit.record["diagnostics"], ""
-    if fit.record["method"] == "mcmc":
-        passed = passed and found["r_hat"] < R_HAT and found["effective_size"] >= EFFECTIVE_SIZE
-        detail = (
-            f" The worst R-hat is {found['r_hat']:.3f} (it should be under {R_HAT}), and the least effective sample "
-            f"size is {found['effective_size']:,.0f} (it should be {EFFECTIVE_SIZE} or more)."
-        )
-    advice = "Do not rely on these estimates. Remove the terms that the data say least about, or give firmer priors."
-    if fit.record["requested_method"] != "mcmc":
-        advice += ' Or try method = "mcmc", which keeps sampling for longer.'
-    return _check("convergence", passed, f"The fit {'converged' if passed else 'did not converge'}.{detail}", advice)
-
-
-def _approximation(fit: Fit) -> Iterator[Check]:
-    if fit.record["method"] == "laplace":
-        passed = (doubt := fit.record["diagnostics"]["doubt"]) <= DOUBT
-        yield _check(
-            "approximation",
-            passed,
-            f"The data are {'rich enough' if passed else 'too sparse'} for the Laplace approximation: its measure of "
-            f"doubt is {doubt:.2f}, and the limit is {DOUBT}.",
-            'Intervals may be too narrow. Set method = "mcmc", which is exact but slower.',
-        )
 
 
 def _fields(design: Design, fit: Fit) -> Iterator[Check]:
@@ -87,7 +53,7 @@ def _fields(design: Design, fit: Fit) -> Iterator[Check]:
     mesh, show, extent = model.mesh, model.plane.format, diameter(xy)
     edge = float(np.median(edge_lengths(mesh.nodes[mesh.triangles[mesh.locate(xy)[0]]])))
     name, shortest = min(ranges.items(), key=lambda item: item[1])
-    yield _check(
+    yield verdict(
         "mesh",
         shortest >= EDGES_PER_RANGE * edge,
         f"The range of {name}, {show(shortest)}, spans {shortest / edge:.1f} mesh edges at the sites, where they are "
@@ -96,7 +62,7 @@ def _fields(design: Design, fit: Fit) -> Iterator[Check]:
         "the range then shrinks again, the variation is between single sites, and iid() describes it better.",
     )
     name, longest = max(ranges.items(), key=lambda item: item[1])
-    yield _check(
+    yield verdict(
         "range",
         longest <= extent,
         f"The range of {name}, {show(longest)}, is {'within' if longest <= extent else 'beyond'} the extent of the "
@@ -110,7 +76,7 @@ def _priors(design: Design, fit: Fit) -> Check:
     uninformed, pulled = led_by_prior(design, fit)
     found = [f"The data add little to the prior for: {listing(uninformed)}."] * bool(uninformed)
     found += [f"The prior pulls against the data for: {listing(pulled)}."] * bool(pulled)
-    return _check(
+    return verdict(
         "priors",
         not found,
         " ".join(found) or "The data, and not the priors, decide the estimates that matter.",
@@ -134,7 +100,7 @@ def _separation(design: Design, fit: Fit) -> Check:
         if design.flat
         else "Their size, and the map where they apply, come from the prior."
     )
-    return _check(
+    return verdict(
         "separation",
         not found,
         " ".join(found) or "No sign of separation, or of a probability pinned at 0 or 1.",
@@ -145,7 +111,7 @@ def _separation(design: Design, fit: Fit) -> Check:
 
 def _repeats(fit: Fit) -> Check:
     seen, repeats = (int((fit.cells["detections"] >= least).sum()) for least in (1, 2))
-    return _check(
+    return verdict(
         "repeat detections",
         repeats >= min(REPEATS, max(seen / 2, 3)),
         f"The species was detected more than once at {repeats:,} of the {seen:,} {_units(fit)} where it was found.",
@@ -175,7 +141,7 @@ def _histories(design: Design, fit: Fit, draws: np.ndarray, random: np.random.Ge
             f"The number of detections is {worst['detections']} at {worst['observed']:,} {_units(fit)}, but at about "
             f"{worst['replicated']:,.0f} in surveys simulated from the model."
         )
-    yield _check(
+    yield verdict(
         "detection histories",
         not found,
         " ".join(found) or "Surveys simulated from the model have detection histories like the real ones.",
@@ -195,7 +161,7 @@ def _autocorrelation(design: Design, fit: Fit, random: np.random.Generator) -> I
     passed = test["p_value"] >= LEVEL or test["i"] < _MORAN
     has_field = any(isinstance(term, Spatial) for _, term in design.model.terms)
     remedy = "a finer mesh, or spatial() in the other formula" if has_field else "spatial() in the occupancy formula"
-    yield _check(
+    yield verdict(
         "spatial autocorrelation",
         passed,
         f"The residuals of neighbouring sites are {'no more' if passed else 'more'} alike than chance allows "

@@ -9,9 +9,9 @@ from scipy.linalg import block_diag
 
 from geoocc.inference.laplace import Singular, find_mode
 from geoocc.inference.priors import Hyperparameter
+from geoocc.model.blocks import hyperparameter
 from geoocc.model.design import Design
 from geoocc.model.fixed import sequence
-from geoocc.model.latent import hyperparameter
 from geoocc.model.model import Part
 from geoocc.model.terms import Grouped
 from geoocc.results.fit import Fit

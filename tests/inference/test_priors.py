@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from geoocc import build_mesh
 from geoocc.gis.regions import read_regions
 from geoocc.inference.priors import Hyperparameter
-from geoocc.model.latent import prior_block
+from geoocc.model.blocks import prior_block
 from geoocc.model.terms import Grouped, Regional, Serial, Smooth, Spatial, Statement
 
 MESH = build_mesh(shapely.box(0, 0, 10, 10), max_edge=(3, 6))

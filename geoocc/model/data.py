@@ -13,6 +13,7 @@ from geoocc.gis.mesh import Mesh
 from geoocc.gis.regions import Regions
 from geoocc.model.formula import Formula
 from geoocc.model.model import Variable
+from geoocc.model.outliers import without_outliers
 from geoocc.model.rows import Rows, Values, as_labels, codes_among
 from geoocc.surveys import Surveys
 
@@ -212,6 +213,7 @@ class Data:
             for axis, place in zip("xy", shapely.bounds(surveys.geometry)[site, :2].T, strict=True):
                 source = axis if np.allclose(values, place, rtol=1e-12, atol=0) else source
         if isinstance(values, np.ndarray) and not text:
-            return Variable(source, float(values.min()), float(values.mean()), float(values.max()), [], by_season)
+            typical = float(without_outliers(values).mean())
+            return Variable(source, float(values.min()), typical, float(values.max()), [], by_season)
         counts = as_labels(values).value_counts().sort_values(ascending=False, kind="stable")
         return Variable(source, levels=[] if text else list(map(str, counts.index[counts > 0])), by_season=by_season)

@@ -237,7 +237,7 @@ def _learn_part(
     matrix = fixed.matrix(rows, states)
     for column, values in zip(fixed.columns, matrix.T, strict=True):
         _require_finite(values, column.name, data.surveys.site_ids, site)
-    orthonormalise(fixed, matrix, name)
+    orthonormalise(fixed, matrix, fixed.matrix(rows, states, tame=True), name)
     setting = Setting(data.surveys, data.mesh, dict(data.regions), rows, states, training)
     terms = [learn_term(call, setting) for call in formula.latent]
     described = {one: data.describe(one, rows, site, text=True) for one in formula.groups}

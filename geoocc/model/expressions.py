@@ -14,6 +14,7 @@ import pandas as pd
 
 from geoocc import limits
 from geoocc.errors import GeooccError, suggestion
+from geoocc.model.outliers import tamed
 from geoocc.model.rows import Rows, as_labels, codes_among
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -163,15 +164,44 @@ def variables(text: str) -> list[str]:
     return list(dict.fromkeys(walk(syntax(text))))
 
 
-def evaluate(text: str, rows: Rows, states: States, training: np.ndarray | None = None) -> Any:
+def _measurements(node: ast.expr) -> list[ast.expr]:
+    """The parts of an expression of which it is a polynomial or a spline: x in scale(x) ** 2, but log(x) in log(x).
+
+    Outliers are judged on these. Judged on a square, they would depend on the origin of what is squared.
+    """
+    match node:
+        case ast.Call(args=[first, *_]) if function_name(node) in ("I", "scale", "center", *_BASES):
+            return _measurements(first)
+        case ast.Call() if function_name(node) == "C":
+            return []
+        case ast.UnaryOp():
+            return _measurements(node.operand)
+        case ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mult()):
+            return _measurements(node.left) + _measurements(node.right)
+        case ast.BinOp(op=ast.Div(), right=ast.Constant()):
+            return _measurements(node.left)
+        case ast.BinOp(op=ast.Pow(), right=ast.Constant(value=int() | float() as power)) if power % 1 == 0:
+            return _measurements(node.left)
+    return [node]
+
+
+def evaluate(text: str, rows: Rows, states: States, training: np.ndarray | None = None, *, tame: bool = False) -> Any:
     """An expression's value on the rows: floats, a Categorical, `Classes`, or a dict of named columns of floats.
 
     Transforms such as scale() keep what they learn in `states`. They learn from the rows flagged in `training`, and
-    only if it is given.
+    only if it is given. With `tame`, the value is the one that default priors go by, which no outlier has set.
     """
     variables(text)
+    tree = syntax(text)
+    to_tame = _measurements(tree) if tame else []
 
     def value(node: ast.expr) -> Any:
+        found = computed(node)
+        if node in to_tame and isinstance(found, np.ndarray) and found.ndim == 1:
+            return tamed(found)
+        return found
+
+    def computed(node: ast.expr) -> Any:
         match node:
             case ast.Name(id="np.pi" | "np.e" as name):
                 return getattr(np, name[3:])
@@ -222,7 +252,7 @@ def evaluate(text: str, rows: Rows, states: States, training: np.ndarray | None 
 
     try:
         with np.errstate(all="ignore"):
-            found = value(syntax(text))
+            found = value(tree)
             if isinstance(found, pd.Categorical | Classes | dict):
                 return found
             return np.broadcast_to(np.asarray(found, float), len(rows))

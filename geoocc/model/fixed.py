@@ -18,6 +18,7 @@ from geoocc.model.formula import Formula
 from geoocc.model.rows import Rows, codes_among
 
 INTERCEPT_SD, EFFECT_SD = 1.75, 2.0
+_LOST = 1e-11  # a column that adds less than this share of its length to those before it adds only rounding errors
 _PRIOR = re.compile(r"\s*(normal|logistic)\s*\(([^,]+),([^,]+)\)\s*", re.IGNORECASE)
 
 
@@ -31,22 +32,25 @@ class Column(msgspec.Struct, frozen=True):
 class Fixed(msgspec.Struct):
     """One part's fixed effects.
 
-    The engine works with orthonormal columns, `matrix(rows) @ transform`, so that no choice of units can upset it.
-    Coefficients as written are `transform` times the engine's.
+    The engine works with the columns `matrix(rows) @ transform`, which are orthonormal but for outliers, so that no
+    choice of units can upset it. Coefficients as written are `transform` times the engine's.
     """
 
     columns: list[Column]
     levels: dict[str, list[str]]
     transform: list[list[float]]
 
-    def matrix(self, rows: Rows, states: States) -> np.ndarray:
-        """The columns as written. Rows with a missing value, or a class that the surveys never met, are NaN."""
+    def matrix(self, rows: Rows, states: States, *, tame: bool = False) -> np.ndarray:
+        """The columns as written. Rows with a missing value, or a class that the surveys never met, are NaN.
+
+        With `tame`, they are computed from covariates whose outliers have been taken in.
+        """
         values: dict[str, Any] = {}
         matrix = np.ones((len(rows), len(self.columns)), order="F")
         for index, column in enumerate(self.columns):
             for text, level in column.factors:
                 if text not in values:
-                    values[text] = self.factor(text, rows, states)
+                    values[text] = self.factor(text, rows, states, tame=tame)
                 if text in self.levels:
                     matrix[:, index] *= np.where(
                         values[text] < 0, np.nan, values[text] == self.levels[text].index(str(level))
@@ -56,8 +60,8 @@ class Fixed(msgspec.Struct):
         matrix[np.isinf(matrix)] = np.nan
         return matrix
 
-    def factor(self, text: str, rows: Rows, states: States) -> Any:
-        found = evaluate(text, rows, states)
+    def factor(self, text: str, rows: Rows, states: States, *, tame: bool = False) -> Any:
+        found = evaluate(text, rows, states, tame=tame and text not in self.levels)
         if text in self.levels:
             return codes_among((found if isinstance(found, Classes) else Classes(found)).values, self.levels[text])
         if isinstance(found, pd.Categorical):
@@ -122,13 +126,15 @@ def sequence(fixed: Fixed) -> tuple[list[int], int]:
     return np.argsort(kinds, kind="stable").tolist(), sum(kind < 2 for kind in kinds)
 
 
-def orthonormalise(fixed: Fixed, matrix: np.ndarray, part: str) -> None:
-    """Set `fixed.transform`, refusing a column that adds nothing to those before it."""
+def orthonormalise(fixed: Fixed, matrix: np.ndarray, tame: np.ndarray, part: str) -> None:
+    """Set `fixed.transform`, refusing a column that adds nothing to those before it.
+
+    It makes the `tame` columns orthonormal. The default priors are set on those, so outliers have no say in them.
+    """
     order, count = sequence(fixed)[0], len(fixed.columns)
     if not count:
         return
-    upper = np.zeros((count, count))
-    upper[: len(matrix)] = np.linalg.qr(matrix[:, order] / math.sqrt(len(matrix)), mode="r")
+    upper = _triangle(matrix[:, order])
     lengths = np.linalg.norm(upper, axis=0)
     # The spread about the first column is the yardstick, since a year or an easting is nearly all mean.
     redundant = np.abs(upper.diagonal()) <= np.maximum(1e-6 * np.linalg.norm(upper[1:], axis=0), 1e-12 * lengths)
@@ -141,9 +147,32 @@ def orthonormalise(fixed: Fixed, matrix: np.ndarray, part: str) -> None:
             f"In the {part} formula, {names[index]} {cause}, so its effect cannot be estimated. Remove one such term, "
             "merge rare classes, or use scale() on a column before taking its powers."
         )
+    if not np.array_equal(tame, matrix):
+        upper = _tame_triangle(matrix[:, order], tame[:, order])
     transform = np.empty((count, count))
     transform[order] = solve_triangular(upper * np.sign(upper.diagonal())[:, None], np.eye(count))
     fixed.transform = transform.tolist()
+
+
+def _triangle(matrix: np.ndarray) -> np.ndarray:
+    """The square factor R of the columns' QR decomposition, per row."""
+    count = matrix.shape[1]
+    upper = np.zeros((count, count))
+    upper[: len(matrix)] = np.linalg.qr(matrix / math.sqrt(len(matrix)), mode="r")
+    return upper
+
+
+def _tame_triangle(matrix: np.ndarray, tame: np.ndarray) -> np.ndarray:
+    """A column that only outliers inform, such as a spline's beyond a far knot, has to keep them."""
+    columns = np.where(np.isfinite(tame), tame, matrix)
+    for _ in range(columns.shape[1]):
+        upper = _triangle(columns)
+        lost = np.abs(upper.diagonal()) <= _LOST * np.linalg.norm(upper, axis=0)
+        if not lost.any():
+            return upper
+        first = int(np.argmax(lost))
+        columns[:, first] = matrix[:, first]
+    return _triangle(matrix)
 
 
 class CoefficientPrior(msgspec.Struct, frozen=True):
@@ -198,7 +227,8 @@ def beliefs(fixed: Fixed, chosen: Mapping[str, CoefficientPrior], lagged: str | 
     """The prior on the engine's coefficients, with the auto-logistic one, if it is named, after the columns.
 
     By default the mean logit, each difference between two classes, and the effect of one SD of each other column (net
-    of those before it) are normal. None of these changes with a column's units, origin or reference class.
+    of those before it) are normal. None of these changes with a column's units, origin or reference class. The
+    means and SDs are those of the tame columns, from which `orthonormalise` made the engine's.
     """
     (order, simple), count = sequence(fixed), len(fixed.columns)
     written = np.eye(count + bool(lagged))

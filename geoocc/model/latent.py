@@ -12,13 +12,16 @@ from geoocc import limits
 from geoocc.errors import GeooccError, suggestion
 from geoocc.gis.mesh import Mesh
 from geoocc.gis.regions import Regions
-from geoocc.model.expressions import States
+from geoocc.model.expressions import States, evaluate
 from geoocc.model.formula import Call
+from geoocc.model.outliers import Bulk, has_heavy_tail
 from geoocc.model.rows import Rows, as_labels
 from geoocc.model.terms import AnyTerm, Grouped, Regional, Serial, Smooth, Spatial, Statement, numbers
 from geoocc.surveys import Surveys
 
 _MOST_KNOTS = 500
+_HALFWAY = 1 / 3  # in spreads; the three quarters of rows within one spread then get three quarters of the knots
+_STRAY_SHARE = 0.01  # outliers this few, at either end, cannot shape a curve, so a smooth spends no knots on them
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,7 @@ class Setting:
 def learn_term(call: Call, setting: Setting) -> AnyTerm:
     """Check the options, fill in the default priors, and freeze knots and labels."""
     surveys, rows, options = setting.surveys, setting.rows, call.options
-    typical = 1.0
-    if call.by:
-        typical = math.sqrt(np.nanmean(numbers(call.by, rows, setting.states, setting.training)[setting.training] ** 2))
-        if not typical > 0:
-            raise GeooccError(f"In {call.name}, {call.by} is zero everywhere, so it has no slope to vary.")
+    typical = _typical_size(call.by, call.name, setting) if call.by else 1.0
     sigma = _statement(call, "sigma", (1 / typical, 0.5 if call.kind == "spatial" else 0.25))
     common: dict[str, Any] = {"name": call.name, "by": call.by, "priors": [sigma]}
     if call.kind == "spatial":
@@ -59,8 +58,8 @@ def learn_term(call: Call, setting: Setting) -> AnyTerm:
             raise GeooccError(f"In {call.name}, `knots` must be a whole number from 4 to {_MOST_KNOTS}.")
         if len(np.unique(values[np.isfinite(values)])) < 3:
             raise GeooccError(f"{call.name} needs at least three distinct values. Use it as a plain term instead.")
-        low, high = float(np.nanmin(values)), float(np.nanmax(values))
-        return Smooth(size=knots, expression=call.subject, low=low, high=high, **common)
+        expression, low, high = _smooth_axis(call.subject, values[np.isfinite(values)])
+        return Smooth(size=knots, expression=expression, low=low, high=high, **common)
     if call.kind == "bym":
         if call.subject not in setting.regions:
             hint = suggestion(call.subject, setting.regions) if setting.regions else "Add it under [regions]."
@@ -85,6 +84,36 @@ def learn_term(call: Call, setting: Setting) -> AnyTerm:
             "For a curve along a measurement, use smooth()."
         )
     return Serial(size=int(np.ptp(steps)) + 1, group=call.subject, first=int(steps.min()), **common)
+
+
+def _typical_size(by: str, name: str, setting: Setting) -> float:
+    """The root mean square of a varying slope's covariate, but for its outliers."""
+    values = numbers(by, setting.rows, setting.states, setting.training)[setting.training]
+    if not np.nansum(np.abs(values)) > 0:
+        raise GeooccError(f"In {name}, {by} is zero everywhere, so it has no slope to vary.")
+    tame = evaluate(by, setting.rows, setting.states, tame=True)[setting.training]
+    return math.sqrt(np.mean(tame[np.isfinite(values)] ** 2))
+
+
+def _smooth_axis(subject: str, values: np.ndarray) -> tuple[str, float, float]:
+    """The expression along which a smooth's knots are evenly spaced, and its values at the first and last knots.
+
+    Knots that spanned a heavy tail evenly would leave nearly all rows between two of them. So strays are left beyond
+    the ends, and a tail that remains is drawn in, which spaces the knots roughly as the rows are. A logarithm would not
+    do: the smooth sums to zero over its knots, so with most of them in the tail, the tail would set the intercept.
+    """
+    if not has_heavy_tail(values):
+        return subject, float(values.min()), float(values.max())
+    bulk, ordered = Bulk.of(values), np.sort(values)
+    strays = math.ceil(_STRAY_SHARE * len(values))
+    spanned = np.concatenate([ordered[strays:-strays], values[~bulk.outlying(values)]])
+    low, high = float(spanned.min()), float(spanned.max())
+    if not has_heavy_tail(spanned):
+        return subject, low, high
+    offset = f"({subject}) - {bulk.median!r}"
+    halfway = _HALFWAY * bulk.spread
+    low, high = ((end - bulk.median) / (halfway + abs(end - bulk.median)) for end in (low, high))
+    return f"({offset}) / ({halfway!r} + abs({offset}))", low, high
 
 
 def diameter(xy: np.ndarray | None) -> float:

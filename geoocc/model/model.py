@@ -24,7 +24,7 @@ class Variable(msgspec.Struct, frozen=True):
         Where a map finds it: "covariate", "region", "season" (one value per season, in `by_season`), "x" or "y" (a
         coordinate in the surveys' CRS), or "table" if only the survey tables have it.
     low, typical, high
-        The least, mean and greatest of its numbers, if it holds numbers.
+        The least, mean and greatest of its numbers, if it holds numbers. The mean discounts a heavy tail.
     levels
         Its classes, the commonest first, if it holds classes.
     """

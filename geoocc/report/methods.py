@@ -1,5 +1,6 @@
 """The methods, in words that a report could quote. Every statement is read from the fit."""
 
+import re
 from collections.abc import Iterable
 
 from geoocc.model.blocks import TREND_SD
@@ -69,7 +70,9 @@ def _term(term: AnyTerm) -> str:
         times = {"ar1": ", first-order autoregressive between seasons", "iid": ", independent in each season"}
         words = "a Matérn Gaussian field" + times.get(term.time or "", "")
     elif isinstance(term, Smooth):
-        words = f"a second-order random walk over {term.size} knots of {term.expression}"
+        # The axis of a heavy-tailed covariate holds its median and spread in full precision.
+        axis = re.sub(r"\d+\.\d{7,}", lambda long: f"{float(long[0]):.6g}", term.expression)
+        words = f"a second-order random walk over {term.size} knots of {axis}"
     elif isinstance(term, Regional):
         words = f"a scaled Besag-York-Mollié (BYM2) effect over the {term.size:,} regions of {term.group}"
     elif isinstance(term, Grouped):
@@ -93,6 +96,7 @@ def _priors(model: Model) -> list[str]:
             + ", for the auto-logistic term," * (model.kind == "autologistic" and _lag_by_default(parts[0]))
             + " and for the effect of one standard deviation of each other covariate, net of those before it."
         )
+        sentences.append("The means and standard deviations behind these priors discounted any extreme outliers.")
     stated = [
         f"{_join(_statement(one, model) for one in term.priors if one.parameter != 'mix')} for {part.name} {term.name}"
         for part, term in model.terms

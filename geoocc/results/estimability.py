@@ -13,6 +13,7 @@ from geoocc.model.blocks import hyperparameter
 from geoocc.model.design import Design
 from geoocc.model.fixed import sequence
 from geoocc.model.model import Part
+from geoocc.model.outliers import tamed
 from geoocc.model.terms import Grouped
 from geoocc.results.fit import Fit
 
@@ -21,7 +22,7 @@ _PULLED = 2.0  # posterior SDs between an estimate and where the data alone woul
 _SLIGHT = 0.3  # a term's SD in logits, under which it hardly changes a map
 _WEAK = 0.7  # the same, under which no survey could tell its range or correlation
 _BOUNDED = 0.15  # posterior SD over prior SD; a coefficient that only its prior holds back keeps more than this
-_UNBOUNDED = 10.0  # standard error, in logits per SD of a column
+_UNBOUNDED = 10.0  # standard error, in logits per SD of a column without its outliers
 _PINNED = 7.0  # logits
 
 
@@ -52,7 +53,7 @@ def led_by_prior(design: Design, fit: Fit) -> tuple[list[str], list[str]]:
         size = np.median(values["sigma"])
         if term.by:
             weights = _predictor(design, part, slice(term.start, term.start + term.size), 1.0)
-            size *= math.sqrt(np.mean(weights**2))
+            size *= math.sqrt(np.mean(tamed(weights) ** 2))
         for statement in term.priors:
             own = prior_scores(hyperparameter(statement), values[statement.parameter])
             if statement.parameter == "sigma":

@@ -26,6 +26,7 @@ from geoocc.cli.options import (
 
 if TYPE_CHECKING:
     from geoocc.project.project import Project
+    from geoocc.results.verdicts import FailedChecks
 
 
 @app.command()
@@ -98,8 +99,9 @@ def map_(
     from geoocc.project.saved import map_model
 
     options = {"only": only, "seasons": seasons, "change": change, "template": template, "logit": logit}
-    paths = map_model(model, out, covariates=pairs("--covariate", covariate), scheduler=scheduler, **options)
+    paths, failed = map_model(model, out, covariates=pairs("--covariate", covariate), scheduler=scheduler, **options)
     say("\n".join(f"Wrote {path}" for path in paths))
+    _say_failed(failed)
 
 
 @app.command()
@@ -140,8 +142,9 @@ def compare(
 ) -> None:
     """Compare models that were fitted to the same surveys."""
     from geoocc.project.saved import compare_models
+    from geoocc.results.comparison import describe_comparison
 
-    say(compare_models(models, out).to_string(index=False, float_format="{:.2f}".format, na_rep=""))
+    say(describe_comparison(compare_models(models, out)))
 
 
 @app.command()
@@ -160,9 +163,17 @@ def zones(
     from geoocc.project.saved import zone_model
 
     scenario = pairs("--covariate", covariate)
-    table, path = zone_model(model, polygons, out, id=id, seasons=seasons, change=change, covariates=scenario)
+    table, path, failed = zone_model(model, polygons, out, id=id, seasons=seasons, change=change, covariates=scenario)
     say(table.to_string(index=False, float_format="{:.3g}".format, na_rep="", max_rows=40))
+    _say_failed(failed)
     say(f"\nWrote {path}")
+
+
+def _say_failed(failed: "FailedChecks") -> None:
+    """Name the failed checks beside the results, which may be sent to a file, and warn of them too."""
+    if failed:
+        say(f"FAILED checks: {failed}")
+        failed.warn()
 
 
 def _read(path: Path, species: str | None) -> "Project":

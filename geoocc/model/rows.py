@@ -24,15 +24,12 @@ class Rows:
         for a column that these rows lack.
     triangle, weights
         Where each row lies on the mesh, as `Mesh.locate` says.
-    place
-        Numbers that tell places apart, when rows in no known group should not all share one new group.
     """
 
     season: np.ndarray
     column: Callable[[str, bool], Values | None]
     triangle: np.ndarray | None = None
     weights: np.ndarray | None = None
-    place: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.season)

@@ -1,7 +1,5 @@
 """Latent terms as they are saved with a model: how each turns its effects into a predictor."""
 
-import zlib
-
 import msgspec
 import numpy as np
 
@@ -9,8 +7,6 @@ from geoocc.errors import GeooccError
 from geoocc.gis.mesh import Mesh
 from geoocc.model.expressions import States, evaluate
 from geoocc.model.rows import Rows, Sums, as_labels, codes_among
-
-NEW_GROUPS = 32  # groups that the surveys never met share this many draws from the prior
 
 
 class Statement(msgspec.Struct, frozen=True):
@@ -69,21 +65,18 @@ class Smooth(Term, kw_only=True, tag="smooth"):
 
 
 class Grouped(Term, kw_only=True, tag="iid"):
-    """An effect for each label of a column, and `NEW_GROUPS` more for other labels."""
+    """An effect for each label of a column, and one more, at index `size`, that stands for any other group."""
 
     group: str
     labels: list[str]
 
     def unweighted(self, rows: Rows, states: States, mesh: Mesh | None) -> Sums:
-        anonymous = self.size + (np.zeros(len(rows), int) if rows.place is None else rows.place % NEW_GROUPS)
-        if (column := rows.column(self.group, True)) is None:
-            return Sums(anonymous[:, None], np.ones((len(rows), 1)))
-        labels = as_labels(column)
-        codes = codes_among(labels, self.labels)
-        # Consecutive numbers, such as forecast seasons, must not fall in one new group.
-        hashes = [int(one[-9:]) if one.isdecimal() else zlib.crc32(one.encode()) for one in map(str, labels.categories)]
-        named = self.size + np.array([*hashes, 0])[labels.codes] % NEW_GROUPS
-        index = np.select([codes == -1, codes == -2], [anonymous, named], codes)
+        column = rows.column(self.group, True)
+        if column is None:
+            index = np.full(len(rows), self.size)
+        else:
+            codes = codes_among(as_labels(column), self.labels)
+            index = np.where(codes < 0, self.size, codes)
         return Sums(index[:, None], np.ones((len(rows), 1)))
 
 

@@ -9,12 +9,13 @@ import numpy as np
 
 import geoocc
 from geoocc import progress
-from geoocc.errors import GeooccWarning
+from geoocc.errors import GeooccWarning, listing
 from geoocc.gis.cog import CogWriter
 from geoocc.gis.datasets import open_raster
 from geoocc.gis.grid import Grid, Window
 from geoocc.gis.styles import nice_limit, write_raster_style
 from geoocc.results.mapfiles import MapFile, find_maps
+from geoocc.results.verdicts import TAG, WARNING_TAG, FailedChecks
 
 _TILE = 1024
 
@@ -34,6 +35,7 @@ def write_richness(species: Mapping[str, Path], folder: Path) -> None:
         return
     folder.mkdir()
     common = {"GEOOCC_SPECIES": json.dumps(list(species)), "GEOOCC_VERSION": geoocc.__version__}
+    common |= _failure_tags({name: maps[seasons[0]] for name, maps in zip(species, found, strict=True)})
     paths, peaks = [], []
     for done, season in enumerate(seasons):
         first, title = found[0][season], "Expected richness" + f", {season}" * bool(season)
@@ -52,6 +54,23 @@ def write_richness(species: Mapping[str, Path], folder: Path) -> None:
         paths.append(file.path)
     for path in paths:
         write_raster_style(path, "sequential", limit=min(nice_limit(peaks), len(species)))
+
+
+def _failure_tags(maps: Mapping[str, Path]) -> dict[str, str]:
+    """A sum inherits every check that one of its species failed. `maps` has one raster of each species."""
+    by_species: dict[str, tuple[str, ...]] = {}
+    for name, path in maps.items():
+        with open_raster(path, "The map") as dataset:
+            failed = FailedChecks.parse(dataset.tags().get(TAG, ""))
+        if failed:
+            by_species[name] = failed.names
+    every = FailedChecks(tuple(dict.fromkeys(check for checks in by_species.values() for check in checks)))
+    if not every:
+        return every.tags
+    return every.tags | {
+        WARNING_TAG: f"{every.notice} Species that failed one: {listing(by_species)}.",
+        f"{TAG}_BY_SPECIES": json.dumps(by_species),
+    }
 
 
 def _read(path: Path, grid: Grid, window: Window) -> np.ndarray:

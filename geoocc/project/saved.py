@@ -15,13 +15,19 @@ from geoocc.project.project import layer_files
 from geoocc.project.steps import write_features
 from geoocc.results.comparison import compare
 from geoocc.results.storage import load
+from geoocc.results.verdicts import FailedChecks
 from geoocc.surveys import write_table
 
 _MAP_OPTIONS = ("only", "seasons", "change", "logit")
 
 
-def map_model(model: PathLike, out: PathLike | None, *, covariates: Mapping[str, str], **options: Any) -> list[Path]:
-    """Write maps into `out`/maps. Options that are None come from the [maps] that the model was fitted with."""
+def map_model(
+    model: PathLike, out: PathLike | None, *, covariates: Mapping[str, str], **options: Any
+) -> tuple[list[Path], FailedChecks]:
+    """Write maps into `out`/maps. Returns their paths, and the model's failed checks.
+
+    Options that are None come from the [maps] that the model was fitted with.
+    """
     fit, home = load(model), _model_file(model).parent
     folder = home if out is None else Path(out).expanduser()
     if covariates and out is None:
@@ -32,20 +38,21 @@ def map_model(model: PathLike, out: PathLike | None, *, covariates: Mapping[str,
         given["only"] = [name.strip() for text in given["only"] for name in _split(text)]
     if given.keys() & {"only", "seasons"}:  # A saved change would add maps that were not asked for.
         saved.pop("change", None)
-    return fit.write_maps(folder / "maps", covariates=_scenario(covariates), **saved | given)
+    paths = fit.write_maps(folder / "maps", covariates=_scenario(covariates), **saved | given)
+    return paths, FailedChecks.of(fit.record)
 
 
 def zone_model(
     model: PathLike, polygons: str, out: PathLike | None, *, covariates: Mapping[str, str], **options: Any
-) -> tuple[pd.DataFrame, Path]:
-    """Write the zones as a table or a styled layer. Returns their main columns, and the file."""
+) -> tuple[pd.DataFrame, Path, FailedChecks]:
+    """Write the zones as a table or a styled layer. Returns their main columns, the file and the failed checks."""
     fit = load(model)
     path = _model_file(model).with_name("zones.gpkg") if out is None else Path(out)
     zones = fit.zones(polygons, covariates=_scenario(covariates), **options)
     inputs = [_model_file(model), *fit.inputs, *layer_files(polygons), *covariates.values()]
     write_features(path, "zones", zones, styles.polygons_style("mean"), inputs=inputs)
     main = ["zone", *["season"] * (len(fit.model.seasons) > 1), "mean", "lower", "upper", "change", "p_decline"]
-    return pd.DataFrame(zones[[column for column in main if column in zones]]), path
+    return pd.DataFrame(zones[[column for column in main if column in zones]]), path, FailedChecks.of(fit.record)
 
 
 def compare_models(models: Sequence[PathLike], out: PathLike | None) -> pd.DataFrame:

@@ -31,6 +31,7 @@ from geoocc.project.project import Project
 from geoocc.project.richness import write_richness
 from geoocc.project.run import protect, run_one
 from geoocc.results.mapfiles import distinct_names
+from geoocc.results.verdicts import FailedChecks, FailedCheckWarning
 from geoocc.surveys import Surveys, read_species, write_table
 
 _STAMP = ".done.json"
@@ -108,7 +109,16 @@ def run_species(
         if pooled.plane is not None and (not fit_only or all(_is_done(task, mapped=True) for task in fitted)):
             write_richness({task.name: task.folder / "maps" for task in fitted}, scratch / "maps")
     table.attrs["reused"] = len(tasks) - len(pending)
+    _warn_of_unreliable(table)
     return table
+
+
+def _warn_of_unreliable(table: pd.DataFrame) -> None:
+    fitted = table[table["status"] == "fitted"]
+    for text, names in fitted.groupby("failed_checks")["species"]:
+        failed = FailedChecks.parse(str(text))
+        if failed.computation:
+            warnings.warn(f"{listing(names)}: {failed.notice}", FailedCheckWarning, stacklevel=4)
 
 
 def describe_species(table: Any) -> str:
@@ -153,6 +163,7 @@ def _fit_species(batch: _Batch, task: _Task) -> _Outcome:
     project, refusal = batch.project.for_species(task.name), None
     with warnings.catch_warnings(record=True) as caught, progress.listening(None):
         warnings.simplefilter("always", GeooccWarning)
+        warnings.simplefilter("ignore", FailedCheckWarning)  # The batch warns, of species from earlier runs too.
         try:
             run_one(project, task.folder, fit_only=batch.fit_only, surveys=task.surveys, mesh=batch.mesh)
             stamp = {"fingerprint": task.fingerprint, "mapped": not batch.fit_only, "files": dict(_digests(task))}
@@ -188,7 +199,7 @@ def _row(name: str, folder: Path, reason: str | None) -> dict[str, Any]:
         **{key: record["data"][key] for key in ("sites", "sites_with_detections")},
         "mean_psi": pd.read_csv(folder / "fitted.csv", usecols=["psi"])["psi"].mean(),
         **{key: record[key] for key in ("method", "converged")},
-        "failed_checks": ", ".join(check["name"] for check in record["checks"] if not check["passed"]),
+        "failed_checks": str(FailedChecks.of(record)),
     }
 
 

@@ -7,14 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import shapely
 
 from geoocc.errors import GeooccError, GeooccWarning
 from geoocc.gis.cog import read_overview
 from geoocc.gis.datasets import open_raster
 from geoocc.gis.grid import Grid
 from geoocc.report.view import View
-from geoocc.results import kernels
 from geoocc.results.canvas import Canvas
 from geoocc.results.fit import Fit
 from geoocc.results.mapfiles import MapFile, provenance
@@ -24,7 +22,7 @@ from geoocc.results.quantities import Quantities
 from geoocc.results.sources import Places, Sources
 
 _LARGEST_READ = 3000
-_COLUMNS_FOR_AVERAGES = 80
+_COLUMNS_FOR_A_TRIAL = 80
 _STEPS_AT_FULL_SIZE = 4
 
 
@@ -62,13 +60,19 @@ class Written(Atlas):
     def __init__(self, fit: Fit, view: View, maps: Sequence[MapFile]) -> None:
         super().__init__(view)
         self.maps = maps
-        formulas = {key: text for key, text in provenance(fit).items() if "FORMULA" in key}
+        own = provenance(fit)
+        formulas = {key: text for key, text in own.items() if "FORMULA" in key}
         with open_raster(maps[0].path, "The map") as dataset:
             tags, self._grid = dataset.tags(), Grid.of_dataset(dataset, "The map")
         if any(tags.get(key, "").split() != text.split() for key, text in formulas.items()):
             raise GeooccError(
                 f"The maps in {maps[0].path.parent} come from a model with other formulas. "
                 "Write this fit's maps there first, or leave `maps` out."
+            )
+        if any(tags.get(key) != own[key] for key in ("GEOOCC_METHOD", "GEOOCC_FAILED_CHECKS")):
+            raise GeooccError(
+                f"The maps in {maps[0].path.parent} come from another fit of these formulas, with another method or "
+                "other failed checks. Write this fit's maps there first, or leave `maps` out."
             )
 
     def read(self, sheet: MapFile, band: str, pixels: int) -> np.ndarray:
@@ -95,7 +99,7 @@ class Predicted(Atlas):
         self.maps = list(self._outputs)
         self._places: dict[int, tuple[Places, np.ndarray]] = {}
         self._found: dict[tuple[MapFile, int], np.ndarray] = {}
-        self.read(self.maps[0], "mean", _COLUMNS_FOR_AVERAGES)  # A layer that has gone missing fails here.
+        self.read(self.maps[0], "mean", _COLUMNS_FOR_A_TRIAL)  # A layer that has gone missing fails here.
 
     def read(self, sheet: MapFile, band: str, pixels: int) -> np.ndarray:
         # Each season adds steps to the work for a cell, so a model of many gets fewer pixels.
@@ -105,20 +109,6 @@ class Predicted(Atlas):
             found = Predictor(self._fit, self._quantities, [self._outputs[sheet]]).summaries(places)[0][0]
             self._found[sheet, pixels] = np.pad(found, ((0, 0), (0, 1)), constant_values=np.nan)
         return self._found[sheet, pixels][STATISTICS.index(band)][shown]
-
-    def averages(self) -> tuple[list[str], np.ndarray]:
-        """The seasons that have a map, and by season and draw the mean occupancy over a lattice of the study area."""
-        sheets, (places, shown) = self.named("occupancy"), self._shown(_COLUMNS_FOR_AVERAGES)
-        outputs = [(kernels.ACCUMULATE, self._outputs[sheet][1]) for sheet in sheets]
-        counted = shown >= 0
-        if self.view.boundary is None:  # The corners of the frame may be far from any data.
-            lattice = self.view.grid(_COLUMNS_FOR_AVERAGES)
-            hull = shapely.multipoints(self.view.xy).convex_hull.buffer(lattice.transform[0])
-            counted &= lattice.inside(hull, (0, 0, lattice.height, lattice.width))
-        area = np.bincount(shown[counted], minlength=places.count)
-        predictor = Predictor(self._fit, self._quantities, outputs)
-        draws = predictor.averages(places, np.zeros(places.count, int), area, groups=1)[0]
-        return [sheet.season for sheet in sheets], draws[0]
 
     def _shown(self, pixels: int) -> tuple[Places, np.ndarray]:
         """The distinct cells, and which of them each pixel shows, or -1."""

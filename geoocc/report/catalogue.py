@@ -49,7 +49,7 @@ def plot(fit: Fit, name: str) -> Figure:
     makers = {key: maker for section in SECTIONS.values() for key, maker in section.items()}
     key = str(name).strip().casefold()
     if key in makers and (exhibit := makers[key](subject)):
-        return exhibit.figure()
+        return exhibit.figure(subject.failed)
     known = listing((key for key, maker in makers.items() if maker(subject)), len(makers))
     reason = f" {subject.predicted}" if key in SECTIONS["Maps"] and isinstance(subject.predicted, str) else ""
     raise GeooccError(f"This fit has no figure called '{name}'.{reason} Its figures are: {known}.")

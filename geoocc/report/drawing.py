@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import io
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from geoocc.gis.styles import INK
+from geoocc.results.verdicts import FailedChecks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,6 +21,8 @@ HALF, THIRD, QUARTER = PAGE / 2, PAGE / 3, PAGE / 4
 BLUE, PALE, GREY, RULE = "#2166ac", "#bcd7ea", "#5f6870", "#c9ced3"
 
 _TITLE = 0.32
+_FAILURE = "#b34700"
+_NOTICE_LINE, _NOTICE_MARGIN, _NOTICE_LETTERS_PER_INCH = 0.16, 0.08, 12.5
 _OTHER_SCRIPTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "Microsoft YaHei", "Malgun Gothic", "Arial Unicode MS")
 
 
@@ -68,18 +72,35 @@ class Exhibit:
     caption: str
     panels: Sequence[Panel]
 
-    def figure(self) -> Figure:
+    def figure(self, failed: FailedChecks) -> Figure:
+        """All the panels, under a notice of any failed checks, since a figure is passed on without its report."""
         width = self.panels[0].width
         columns = min(round(PAGE / width), len(self.panels))
         rows = [self.panels[start : start + columns] for start in range(0, len(self.panels), columns)]
         heights = [_TITLE + max(panel.height for panel in row) for row in rows]
-        figure = _figure(columns * width, sum(heights))
+        notice = textwrap.wrap(failed.notice, int(columns * width * _NOTICE_LETTERS_PER_INCH))
+        top = len(notice) * _NOTICE_LINE + 2 * _NOTICE_MARGIN if notice else 0.0
+        figure = _figure(columns * width, top + sum(heights))
+        if notice:
+            _draw_notice(figure, notice, top, loud=bool(failed.computation))
         for number, row in enumerate(rows):
             for column, panel in enumerate(row):
-                paper = Paper(figure, column * width, sum(heights[:number]) + _TITLE)
+                paper = Paper(figure, column * width, top + sum(heights[:number]) + _TITLE)
                 paper.text(0.08, -0.06, shorten(panel.title, int(width * 11.5)), weight="bold", size=9.5)
                 panel.draw(paper)
         return figure
+
+
+def _draw_notice(figure: Figure, lines: Sequence[str], height: float, *, loud: bool) -> None:
+    """Text across the top of a figure. A loud one is white on a coloured band."""
+    from matplotlib.patches import Rectangle
+
+    paper = Paper(figure)
+    if loud:
+        corner, width = paper.place(0, height), figure.get_figwidth()
+        figure.add_artist(Rectangle(corner, width, height, color=_FAILURE, transform=figure.dpi_scale_trans))
+    colour = "white" if loud else _FAILURE
+    paper.text(_NOTICE_MARGIN, height / 2, "\n".join(lines), color=colour, va="center", gid="failed checks")
 
 
 def chart(

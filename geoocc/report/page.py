@@ -88,6 +88,7 @@ def _facts(subject: Subject) -> dict[str, Any]:
         "formulas": record["formulas"],
         "checks": sorted(record["checks"], key=lambda check: check["passed"]),
         "failed": [check for check in record["checks"] if not check["passed"]],
+        "unreliable": subject.failed.notice if subject.failed.computation else "",
         "parts": parts,
         "centre": "Median" if subject.bayesian else "Estimate",
         "interval": subject.interval,

@@ -11,7 +11,7 @@ import pandas as pd
 from geoocc.gis.styles import INK
 from geoocc.report.drawing import BLUE, HALF, PALE, RULE, THIRD, Exhibit, Panel, chart, label, number, plain, shorten
 from geoocc.report.subject import Subject
-from geoocc.results.scores import statistics
+from geoocc.results.curves import response_curves
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,7 +20,7 @@ _MOST_CURVES, _MOST_CLASSES = 12, 14
 
 
 def curves(subject: Subject) -> Exhibit | None:
-    table = subject.fit.curves()
+    table = response_curves(subject.fit)
     if table.empty:
         return None
     # Taking turns keeps every part in sight when there are too many curves to show.
@@ -59,25 +59,33 @@ def trend(subject: Subject) -> Exhibit | None:
         "At the sites, the estimate is compared with the share at which the species was detected; the gap is what "
         "the surveys missed. Both also move when different sites are surveyed."
     )
-    if not isinstance(subject.predicted, str) and len(subject.predicted.named("occupancy")) > 1:
-        mapped, draws = subject.predicted.averages()
-        found, places = statistics(draws), [labels.index(season) for season in mapped]
+    found = subject.area_trend
+    if found is not None:
+        places = [labels.index(season) for season in found["season"]]
 
         def over_area(axes: Axes) -> None:
             axes.vlines(places, found["lower"], found["upper"], color=PALE, linewidth=1.3 * size)
             axes.plot(places, found["mean"], marker="o", markersize=size, linestyle=joined, color=BLUE)
             _calendar(axes, labels, "Mean occupancy")
 
-        area = "the study area" if subject.predicted.view.boundary else "the area that the sites span"
+        bounded = subject.view is not None and subject.view.boundary is not None
+        area = "the study area" if bounded else "the area that the sites span"
         panels.insert(0, chart(f"Over {area}", HALF, 2.7, over_area))
-        step = {name: number(100 * float(value), 2) for name, value in statistics(draws[-1] - draws[0]).items()}
         caption = (
-            f"The first chart averages occupancy over a lattice of places across {area},"
-            f" with its {subject.interval}. "
-            f"From season {mapped[0]} to {mapped[-1]} that changes by {step['mean']} percentage points "
-            f"({step['lower']} to {step['upper']}). {caption}"
+            f"The first chart averages occupancy over a lattice of places across {area}, with its "
+            f"{subject.interval}. {_overall_change(found)} {caption}"
         )
     return Exhibit("Occupancy over time", caption, panels)
+
+
+def _overall_change(trend: pd.DataFrame) -> str:
+    last = trend.iloc[-1]
+    span = f"From season {last['change_from']} to {last['season']}"
+    if np.isnan(last["change"]):
+        constant = last["mean"] == trend["mean"].iloc[0]
+        return f"{span} the model holds it constant." if constant else f"{span} no place is mapped at both ends."
+    change, lower, upper = (number(100 * last[name], 2) for name in ("change", "change_lower", "change_upper"))
+    return f"{span} that changes by {change} percentage points ({lower} to {upper})."
 
 
 def _calendar(axes: Axes, labels: Sequence[str], measure: str) -> None:

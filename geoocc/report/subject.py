@@ -11,6 +11,9 @@ from geoocc.report.atlas import Atlas, Predicted, Written
 from geoocc.report.view import View
 from geoocc.results.fit import Fit
 from geoocc.results.mapfiles import find_maps
+from geoocc.results.summary import summarise
+from geoocc.results.verdicts import FailedChecks
+from geoocc.results.zones import season_trend
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,12 @@ class Subject:
         return "95% credible interval" if self.bayesian else "95% confidence interval"
 
     @cached_property
+    def failed(self) -> FailedChecks:
+        return FailedChecks.of(self.fit.record)
+
+    @cached_property
     def summary(self) -> pd.DataFrame:
-        return self.fit.summary()
+        return summarise(self.fit)
 
     @cached_property
     def view(self) -> View | None:
@@ -45,6 +52,17 @@ class Subject:
             return Predicted(self.fit, self.view)
         except GeooccError as error:
             return str(error)
+
+    @cached_property
+    def area_trend(self) -> pd.DataFrame | None:
+        """Mean occupancy over the study area, as for a zone, if several seasons can be mapped."""
+        if isinstance(self.predicted, str):
+            return None
+        seasons = [sheet.season for sheet in self.predicted.named("occupancy")]
+        if len(seasons) < 2:
+            return None
+        trend = season_trend(self.fit, seasons)
+        return trend if trend["mapped_share"].any() else None
 
     @cached_property
     def atlas(self) -> Atlas | None:

@@ -15,6 +15,7 @@ from geoocc.results.fit import Fit
 from geoocc.results.prediction import STATISTICS, Predictor
 from geoocc.results.quantities import Quantities, fixed_variables
 from geoocc.results.sources import Places, Sources
+from geoocc.results.verdicts import FailedChecks
 
 _POINTS = 61
 
@@ -27,7 +28,8 @@ def response_curves(fit: Fit) -> pd.DataFrame:
     """
     tables = [table for part in fit.model.parts.values() for table in _curves(fit, part)]
     columns = ["part", "variable", "value", "level", *STATISTICS]
-    return pd.concat(tables, ignore_index=True)[columns] if tables else pd.DataFrame(columns=columns)
+    curves = pd.concat(tables, ignore_index=True)[columns] if tables else pd.DataFrame(columns=columns)
+    return FailedChecks.of(fit.record).mark(curves)
 
 
 def _curves(fit: Fit, part: Part) -> list[pd.DataFrame]:

@@ -13,6 +13,7 @@ import pandas as pd
 from geoocc.errors import GeooccError
 from geoocc.files import PathLike, staged, staged_file
 from geoocc.model.model import Model
+from geoocc.results.verdicts import FailedChecks
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
@@ -24,6 +25,9 @@ Season = str | int | float
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Fit:
     """What `geoocc.fit` returns and `geoocc.load` reads.
+
+    Its predictions name any failed checks, in a `failed_checks` column or a tag. If `convergence` or `approximation`
+    failed, asking for them also gives a warning.
 
     Attributes
     ----------
@@ -66,10 +70,14 @@ class Fit:
 
         return notebook_html(self)
 
+    def _warn_if_unreliable(self) -> None:
+        FailedChecks.of(self.record).warn_if_unreliable(stacklevel=3)
+
     def summary(self) -> pd.DataFrame:
         """Each coefficient and hyperparameter, with its mean, SD, median and 95% interval."""
         from geoocc.results.summary import summarise
 
+        self._warn_if_unreliable()
         return summarise(self)
 
     def fitted(self) -> pd.DataFrame:
@@ -107,6 +115,7 @@ class Fit:
         """
         from geoocc.results.points import predict_points
 
+        self._warn_if_unreliable()
         return predict_points(self, points, seasons=seasons, quantity=quantity, covariates=covariates, logit=logit)
 
     def write_maps(
@@ -142,6 +151,7 @@ class Fit:
         """
         from geoocc.results.maps import write_maps
 
+        self._warn_if_unreliable()
         options = {"only": only, "seasons": seasons, "change": change, "covariates": covariates, "template": template}
         return write_maps(self, folder, logit=logit, scheduler=scheduler, **options)
 
@@ -157,24 +167,28 @@ class Fit:
         """Mean occupancy per polygon and season, its change, and the probability of decline, from joint draws."""
         from geoocc.results.zones import summarise_zones
 
+        self._warn_if_unreliable()
         return summarise_zones(self, polygons, id=id, seasons=seasons, change=change, covariates=covariates)
 
     def curves(self) -> pd.DataFrame:
         """Each probability's response to each of its covariates, with the others at typical values."""
         from geoocc.results.curves import response_curves
 
+        self._warn_if_unreliable()
         return response_curves(self)
 
     def plot(self, name: str = "effects") -> Figure:
         """One of the report's figures. An unknown name gives an error that lists those this fit has."""
         from geoocc.report import plot
 
+        self._warn_if_unreliable()
         return plot(self, name)
 
     def write_report(self, path: PathLike, *, maps: PathLike | None = None) -> None:
         """Write the offline HTML report, with the maps in the folder `maps` or else with new ones."""
         from geoocc.report import write_report
 
+        self._warn_if_unreliable()
         write_report(self, path, maps=maps)
 
     def to_arviz(self) -> Any:
@@ -183,6 +197,7 @@ class Fit:
             import arviz
         except ImportError:
             raise GeooccError("Exporting a fit needs ArviZ. Install it with: pip install arviz") from None
+        self._warn_if_unreliable()
         names = [":".join(parameter).removesuffix(":coefficient") for parameter in self.model.parameters]
         posterior = {name: self.trace[..., index] for index, name in enumerate(names)}
         # ArviZ 1 takes its groups in one mapping.

@@ -13,7 +13,7 @@ from geoocc.errors import GeooccError, listing
 from geoocc.gis.mesh import Mesh
 from geoocc.inference.cholesky import Pattern
 from geoocc.model.model import Model
-from geoocc.model.terms import NEW_GROUPS, AnyTerm, Grouped, Serial, Spatial
+from geoocc.model.terms import AnyTerm, Grouped, Serial, Spatial
 from geoocc.results.fit import Fit
 
 _RANGES = 20  # A field's innovations need a factorisation for each range, so draws with like ranges share one.
@@ -76,6 +76,12 @@ def _plain(season: Any) -> str:
     return str(int(whole[1])) if (whole := re.fullmatch(r"(-?\d{1,15})(\.0*)?", text)) else text
 
 
+def normal_scores(random: np.random.Generator, rows: int, draws: int) -> np.ndarray:
+    """Rows of shuffled normal quantiles, which add less Monte Carlo error than independent values do."""
+    quantiles = ndtri((np.arange(draws) + 0.5) / draws)
+    return random.permuted(np.tile(quantiles, (rows, 1)), axis=1)
+
+
 def new_effects(fit: Fit, term: AnyTerm, ahead: int) -> Iterator[np.ndarray]:
     """Blocks of rows that continue a term's draws, to `ahead` seasons past the calendar's end.
 
@@ -89,11 +95,10 @@ def new_effects(fit: Fit, term: AnyTerm, ahead: int) -> Iterator[np.ndarray]:
         return np.random.default_rng([fit.record["seed"], term.start, step])
 
     def scores(rows: int, step: int) -> np.ndarray:
-        """Shuffled normal quantiles, which add less Monte Carlo error than independent values do."""
-        return random(step).permuted(np.tile(ndtri((np.arange(draws) + 0.5) / draws), (rows, 1)), axis=1)
+        return normal_scores(random(step), rows, draws)
 
     if isinstance(term, Grouped):
-        yield own["sigma"] * scores(NEW_GROUPS, 0)
+        yield own["sigma"] * scores(1, 0)
         return
     if isinstance(term, Serial):
         width, noises = 1, (scores(1, step) for step in range(ahead if term.first is None else term.size))

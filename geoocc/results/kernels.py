@@ -46,7 +46,8 @@ def run(
     summaries
         Outputs by five statistics by places.
     group, area, totals
-        ACCUMULATE adds area times each draw, and then the area itself, to `totals[group, output]`.
+        ACCUMULATE adds area times each draw, and then the area itself, to `totals[group, output]`. It also gives
+        the place's mean in `summaries`.
     """
     draws = table.shape[1]
     for place in range(index.shape[1]):
@@ -92,9 +93,12 @@ def run(
                 summaries[to, 0, place] = below / draws
             else:
                 zone, size = group[place], area[place]
+                total = _f(0)
                 for draw in range(draws):
                     totals[zone, to, draw] += size * registers[a, draw]
+                    total += registers[a, draw]
                 totals[zone, to, draws] += size
+                summaries[to, 0, place] = total / draws
 
 
 @subroutine

@@ -19,6 +19,7 @@ from geoocc.results.mapfiles import distinct_names
 from geoocc.results.prediction import STATISTICS, Predictor, sign
 from geoocc.results.quantities import Quantities
 from geoocc.results.sources import Places, Sources
+from geoocc.results.verdicts import FailedChecks
 
 Layer = tuple[GeoDataFrame, styles.Style]
 
@@ -59,6 +60,7 @@ def _sites(fit: Fit, geometry: np.ndarray) -> Layer:
     crs = fit.model.plane.source if fit.model.plane else None
     areas = shapely.get_dimensions(geometry).max() == 2
     style = styles.polygons_style("psi") if areas else styles.sites_style()
+    table = FailedChecks.of(fit.record).mark(table)
     return GeoDataFrame(table, geometry=geometry[cells["site"]], crs=crs), style
 
 
@@ -81,4 +83,5 @@ def _regions(fit: Fit, layer: str) -> Layer:
         frame[[f"{prefix}_{statistic}" for statistic in STATISTICS]] = found.T
         frame[f"{prefix}_sign"] = sign(found[2], found[4]).astype(int)
     shown = prefixes[int(np.argmax([term.by is not None for term in terms.values()]))] + "_mean"
+    frame = FailedChecks.of(fit.record).mark(frame)
     return frame, styles.polygons_style(shown, "diverging", limit=styles.nice_limit(frame[shown]))

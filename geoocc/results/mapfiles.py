@@ -13,6 +13,7 @@ from geoocc.files import PathLike
 from geoocc.gis.datasets import open_raster
 from geoocc.gis.styles import PROBABILITIES, nice_limit
 from geoocc.results.fit import Fit
+from geoocc.results.verdicts import FailedChecks
 
 _FORBIDDEN = re.compile(r'[<>:"/\\|?*\x00-\x1f\x7f]')
 _DEVICES = re.compile(r"(con|prn|aux|nul|com[\d¹²³]|lpt[\d¹²³]) *(\.|$)", re.IGNORECASE)
@@ -76,13 +77,12 @@ def provenance(fit: Fit) -> dict[str, str]:
             event = {"range": "range <", "sigma": "sigma >", "rho": "|rho| >"}.get(one.parameter)
             statement = f"P({event} {one.value:.6g}) = {one.probability:g}" if event else "uniform(0, 1)"
             priors[f"{part.name}.{term.name}.{one.parameter}"] = statement
-    failed = [check["name"] for check in fit.record["checks"] if not check["passed"]]
     return {
         **{f"GEOOCC_FORMULA_{name.upper()}": part.formula for name, part in fit.model.parts.items()},
         "GEOOCC_PRIORS": "none" if fit.record["method"] == "ml" else msgspec.json.encode(priors).decode(),
         "GEOOCC_VERSION": __version__,
         "GEOOCC_METHOD": fit.record["method"],
-        "GEOOCC_FAILED_CHECKS": ", ".join(failed) or "none",
+        **FailedChecks.of(fit.record).tags,
     }
 
 

@@ -22,6 +22,7 @@ from geoocc.results.forecasts import chosen_seasons, season_label
 from geoocc.results.prediction import STATISTICS, Predictor, warn_unseen
 from geoocc.results.quantities import TRANSITIONS, Quantities
 from geoocc.results.sources import Places, Sources
+from geoocc.results.verdicts import FailedChecks
 from geoocc.surveys import column_values, read_table
 from geoocc.surveys.tables import is_plain_table
 
@@ -59,7 +60,8 @@ def predict_points(
     result = result if len(chosen) == 1 else result.reset_index(drop=True)
     result.attrs.pop(BARE, None)
     labels = np.tile([season_label(model, season) for season in chosen], len(frame))
-    return result.assign(season=labels, **dict(zip(STATISTICS, values, strict=True)))
+    result = result.assign(season=labels, **dict(zip(STATISTICS, values, strict=True)))
+    return FailedChecks.of(fit.record).mark(result)
 
 
 def _read(points: Any, model: Model) -> GeoDataFrame:

@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,10 +12,11 @@ from geoocc.errors import GeooccWarning, listing
 from geoocc.model.expressions import variables
 from geoocc.model.model import Part
 from geoocc.model.rows import Rows, Sums, as_labels
-from geoocc.model.terms import Spatial
+from geoocc.model.terms import Grouped, Spatial
 from geoocc.results import kernels
 from geoocc.results.fit import Fit
 from geoocc.results.forecasts import new_effects
+from geoocc.results.newgroups import group_labels, named_scores, quadrature
 from geoocc.results.quantities import Piece, Quantities, Step, unseen_classes
 from geoocc.results.sources import Places
 
@@ -24,6 +26,35 @@ Unseen = Counter[tuple[str, str]]
 
 _WEIGHTS_AT_ONCE = 2_000_000
 _PLACES_AT_ONCE = 20_000
+
+
+@dataclass
+class _Run:
+    """Places that are computed together, and the new groups that are met there.
+
+    Attributes
+    ----------
+    chosen
+        Which of the places these are. One may occur several times.
+    joint
+        Whether places will be averaged, so that it matters which of them share a group.
+    nodes
+        Places by `iid()` terms: standard normal values for the unnamed groups, in place of random draws.
+    named
+        The row past the table's end that each named new group takes, by its part, term and label.
+    unnamed
+        Which places were found to be in an unnamed group.
+    """
+
+    chosen: slice | np.ndarray
+    count: int
+    joint: bool = False
+    nodes: np.ndarray | None = None
+    named: dict[tuple[str, int, str], int] = field(default_factory=dict)
+    unnamed: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.unnamed = np.zeros(self.count, bool)
 
 
 class Predictor:
@@ -45,12 +76,17 @@ class Predictor:
         used = {(piece.part, piece.number) for piece in pieces if piece.kind in ("term", "effect")}
         self._transforms: dict[str, np.ndarray] = {}
         self._starts: dict[tuple[str, int], int] = {}
+        self._seed = fit.record["seed"]
+        self._sigma_rows: dict[tuple[str, int], int] = {}
         blocks = [self._coefficients(fit, part) for part in self.model.parts.values()]
         for name, number in sorted(used):
             term = self.model.parts[name].terms[number]
             self._starts[name, number] = sum(map(len, blocks))
             blocks.append(fit.draws[term.start : term.start + term.size])
             blocks += (block.astype(np.float32) for block in new_effects(fit, term, max(ahead, 0)))
+            if isinstance(term, Grouped):
+                self._sigma_rows[name, number] = sum(map(len, blocks))
+                blocks.append(fit.hyperparameters[[term.first_hyperparameter]].astype(np.float32))
         self._table = np.concatenate(blocks, out=_aligned(sum(map(len, blocks)), fit.draws.shape[1]))
         widths = (len(self.model.parts[one.part].coefficient_names) + 3 for one in pieces)
         self._run = int(np.clip(_WEIGHTS_AT_ONCE // (sum(widths) + 1), 16, _PLACES_AT_ONCE))
@@ -74,31 +110,47 @@ class Predictor:
         found = np.full((self._outputs, len(STATISTICS), places.count), np.nan, np.float32)
         nothing = np.zeros(0, np.int64), np.zeros(0), np.zeros((0, 0, 0))
         unseen: Unseen = Counter()
-        for run in self._runs(places):
-            found[..., run] = self._execute(places, run, unseen, *nothing)
+        for span in self._spans(places.count):
+            found[..., span] = self._execute(places, _Run(span, span.stop - span.start), unseen, *nothing)
         return found, unseen
 
     def averages(
-        self, places: Places, group: np.ndarray, area: np.ndarray, groups: int
+        self, places: Places, zone: np.ndarray, area: np.ndarray, *, one_site: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, Unseen]:
-        """Groups by outputs by draws of the mean over places, and groups by outputs of the area that had a value."""
-        totals = np.zeros((groups, self._outputs, self._table.shape[1] + 1))
-        group, area = np.array(group, np.int64), np.array(area, float)
+        """Zones by outputs by draws of the mean over places, and zones by outputs of the area that had a value.
+
+        Unnamed groups average out within each draw, except in the zones that `one_site` marks. There, all the places
+        are in one new group.
+        """
+        totals = np.zeros((len(one_site), self._outputs, self._table.shape[1] + 1))
+        zone, area = np.array(zone, np.int64), np.array(area, float)
+        levels = np.empty((self._outputs, places.count), np.float32)
+        has_unnamed = np.zeros(len(one_site), bool)
         unseen: Unseen = Counter()
-        for run in self._runs(places):
-            self._execute(places, run, unseen, group[run], area[run], totals)
+        for span in self._spans(places.count):
+            run = _Run(span, span.stop - span.start, joint=True)
+            levels[:, span] = self._execute(places, run, unseen, zone[span], area[span], totals)[:, 0]
+            has_unnamed[zone[span][run.unnamed]] = True
+        integrated = has_unnamed & ~one_site
+        if integrated.any():
+            # The first pass has shown which places have values, which decides how many nodes each needs.
+            totals[integrated] = 0
+            place, weight, nodes = quadrature(zone, area * integrated[zone], levels, len(self._sigma_rows))
+            for span in self._spans(len(place)):
+                run = _Run(place[span], span.stop - span.start, joint=True, nodes=nodes[span])
+                self._execute(places, run, Counter(), zone[place[span]], weight[span], totals)
         totals = totals[:, self.slots]
         with np.errstate(invalid="ignore"):
             return totals[..., :-1] / totals[..., -1:], totals[..., -1], unseen
 
-    def _runs(self, places: Places) -> list[slice]:
-        return [slice(start, min(start + self._run, places.count)) for start in range(0, places.count, self._run)]
+    def _spans(self, count: int) -> list[slice]:
+        return [slice(start, min(start + self._run, count)) for start in range(0, count, self._run)]
 
-    def _execute(self, places: Places, run: slice, unseen: Unseen, *accumulation: np.ndarray) -> np.ndarray:
+    def _execute(self, places: Places, run: _Run, unseen: Unseen, *accumulation: np.ndarray) -> np.ndarray:
         met: Unseen = Counter()
         sums = {piece: self._sums(piece, places, run, met) for piece in {one for line in self._pieces for one in line}}
         unseen += met
-        program, count, draws = self._program.copy(), run.stop - run.start, self._table.shape[1]
+        program, count, draws = self._program.copy(), run.count, self._table.shape[1]
         widths = [sum(sums[piece].weight.shape[1] for piece in line) for line in self._pieces]
         program[:, 6] = np.cumsum(widths)
         program[:, 5] = program[:, 6] - widths
@@ -107,21 +159,40 @@ class Predictor:
         np.concatenate([one.index.T for one in ordered], out=index, casting="unsafe")
         with np.errstate(over="ignore"):
             np.concatenate([one.weight.T for one in ordered], out=weight)
+        table = self._table
+        if run.named:
+            table, index = self._with_named_groups(run, index)
         size = program[program[:, 0] < kernels.SUMMARISE, 1].max() + 2
         registers = _aligned(int(size), draws)
         scratch = registers, np.ones(size, bool), registers[-1].view(np.int32)
         hints, picked = np.zeros((self._outputs, 3), np.int64), np.empty(max(widths) + 1, np.int64)
         found = np.full((self._outputs, len(STATISTICS), count), np.nan, np.float32)
-        kernels.run(program, self._table, index, weight, *scratch, hints, picked, found, *accumulation)
+        kernels.run(program, table, index, weight, *scratch, hints, picked, found, *accumulation)
         return found
 
-    def _sums(self, piece: Piece, places: Places, run: slice, unseen: Unseen) -> Sums:
-        part, count = self.model.parts[piece.part], run.stop - run.start
+    def _with_named_groups(self, run: _Run, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A table of the rows that a run reads, followed by its named new groups, and the run's index into that."""
+        rows, draws = self._table.shape
+        read = np.zeros(rows + len(run.named), bool)
+        read[index] = True
+        read[rows:] = True
+        table = _aligned(int(read.sum()), draws)
+        renumbered = (np.cumsum(read) - 1).astype(np.uint32)
+        table[: -len(run.named)] = self._table[read[:rows]]
+        for (part, number, label), row in run.named.items():
+            term = self.model.parts[part].terms[number]
+            assert isinstance(term, Grouped)
+            sigma = self._table[self._sigma_rows[part, number]]
+            table[renumbered[row]] = sigma * named_scores(self._seed, term, label, draws)
+        return table, renumbered[index]
+
+    def _sums(self, piece: Piece, places: Places, run: _Run, unseen: Unseen) -> Sums:
+        part, count = self.model.parts[piece.part], run.count
         transform, season = self._transforms[part.name], piece.season or 0
         if piece.kind == "coefficient":
             weight = np.broadcast_to(transform[piece.number], (count, len(transform)))
         elif piece.kind == "fixed":
-            rows, width = places.rows(part, season, run), len(part.fixed.columns)
+            rows, width = places.rows(part, season, run.chosen), len(part.fixed.columns)
             matrix = part.fixed.matrix(rows, part.states)
             if part.fixed.levels and np.isnan(matrix).any():
                 unseen |= _count_unseen(part, rows)
@@ -129,10 +200,37 @@ class Predictor:
             weight = (sp.csr_array(transform[:width, :width].T) @ matrix.T).T
         else:
             term = part.terms[piece.number]
-            rows = places.rows(part, season, run, mesh=isinstance(term, Spatial))
+            rows = places.rows(part, season, run.chosen, mesh=isinstance(term, Spatial))
             index, weight = (term.sums if piece.kind == "term" else term.unweighted)(rows, part.states, self.model.mesh)
-            return Sums(index + self._starts[part.name, piece.number], weight)
+            sums = Sums(index + self._starts[part.name, piece.number], weight)
+            if isinstance(term, Grouped):
+                return self._with_new_groups(sums, piece, places, rows, run)
+            return sums
         return Sums(np.broadcast_to(part.start + np.arange(weight.shape[1]), weight.shape), weight)
+
+    def _with_new_groups(self, sums: Sums, piece: Piece, places: Places, rows: Rows, run: _Run) -> Sums:
+        """An `iid()` term's sums, in which new groups are told apart wherever that matters to the result."""
+        part, key = self.model.parts[piece.part], (piece.part, piece.number)
+        term = part.terms[piece.number]
+        assert isinstance(term, Grouped)
+        index, weight = sums.index[:, 0].copy(), sums.weight[:, 0].copy()
+        new = index == self._starts[key] + term.size
+        # Taken alone, a place that keeps its group in all seasons can use the one row that stands for any new group.
+        if not new.any() or not (run.joint or places.sources.varies(part, term.group)):
+            return sums
+        labels = group_labels(places.sources, part, term, rows, piece.season or 0)
+        named, unnamed = new & (labels.codes >= 0), new & (labels.codes < 0)
+        codes, which = np.unique(labels.codes[named], return_inverse=True)
+        own_rows = [
+            run.named.setdefault((*key, str(label)), len(self._table) + len(run.named))
+            for label in labels.categories[codes]
+        ]
+        index[named] = np.array(own_rows, np.int64)[which]
+        run.unnamed |= unnamed
+        if run.nodes is not None:
+            index[unnamed] = self._sigma_rows[key]
+            weight[unnamed] *= run.nodes[unnamed, list(self._sigma_rows).index(key)]
+        return Sums(index[:, None], weight[:, None])
 
 
 def _aligned(rows: int, columns: int) -> np.ndarray:

@@ -148,8 +148,6 @@ class Places:
         Gives a covariate's values, from its name and a season's label.
     table
         Gives one of `sources.columns`, as `Rows.column` does.
-    numbers
-        As `Rows.place`.
     """
 
     sources: Sources
@@ -158,7 +156,6 @@ class Places:
     crs: Any = None
     layer: Callable[[str, str], Values] | None = None
     table: Callable[[str, bool], Values] | None = None
-    numbers: np.ndarray | None = None
     _cache: dict[tuple[object, ...], Values] = field(default_factory=dict)
 
     @classmethod
@@ -222,8 +219,8 @@ class Places:
         assert self.xy is not None and model.plane is not None
         return transform_xy(self.xy, self.crs, model.plane.source)[:, "xy".index(origin)]
 
-    def rows(self, part: Part, season: int, run: slice, *, mesh: bool = False) -> Rows:
-        """A run of the places, as a part's terms take them."""
+    def rows(self, part: Part, season: int, run: slice | np.ndarray, *, mesh: bool = False) -> Rows:
+        """Some of the places, as a part's terms take them."""
 
         def column(name: str, text: bool) -> Values | None:
             values = self.column(part, name, season, text)
@@ -231,5 +228,4 @@ class Places:
 
         triangle, weights = (one[run] for one in self.on_mesh) if mesh else (None, None)
         seasons = np.broadcast_to(season, self.count)[run]
-        place = None if self.numbers is None else self.numbers[run]
-        return Rows(season=seasons, column=column, triangle=triangle, weights=weights, place=place)
+        return Rows(season=seasons, column=column, triangle=triangle, weights=weights)

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 from scipy.special import logsumexp
 
 from geoocc import parallel, progress
@@ -18,12 +19,16 @@ from geoocc.gis.crs import Plane
 from geoocc.inference.laplace import Singular
 from geoocc.inference.leave_out import Groups, Prediction, leave_out, predict
 from geoocc.inference.methods import solve
+from geoocc.inference.problem import Posterior
 from geoocc.model.design import Design, build_design
 from geoocc.model.latent import diameter, require_seasons
 from geoocc.results import folds
+from geoocc.results.computation import computation_checks
 from geoocc.results.estimability import prior_scores
+from geoocc.results.fit import Fit
 from geoocc.results.fitting import check_settings
 from geoocc.results.scores import batches
+from geoocc.results.verdicts import Check, FailedChecks
 from geoocc.surveys import Surveys, write_table
 
 VALIDATION_FILES = ("cv.json", "cv.csv")
@@ -39,8 +44,9 @@ class Validation:
     table
         A row per surveyed site and season: `site`, `season`, `log_score`, `psi` as predicted without it, and
         `left_out`, the number of site-seasons that were left out with it, itself included. Blocks add `fold`.
+        `failed_checks` names the checks of the computation that any of the fits failed.
     settings
-        What was left out, the formulas, the method that ran, and whether it converged.
+        What was left out, the formulas, the method that ran, whether it converged, and its `checks`.
     """
 
     table: pd.DataFrame
@@ -58,13 +64,20 @@ class Validation:
         return float(math.sqrt(len(by_site)) * by_site.std() / len(self.table))
 
     def __repr__(self) -> str:
-        return (
+        text = (
             f"Log score {self.log_score:.4f} (standard error {self.standard_error:.4f}) over {len(self.table):,} "
             f"site-seasons. Higher is better.\nLeft out: {self.settings['left_out']}; "
             f"{self.table['left_out'].mean():,.1f} site-seasons at a time, on average."
-            + "\nThe fit did NOT converge, so do not rely on this score."
-            * (not self.settings["converged"])
         )
+        failed = FailedChecks.of(self.settings)
+        if not failed:
+            return text
+        details = [
+            f"FAILED {check['name']}: {check['message']} {check['advice']}"
+            for check in self.settings["checks"]
+            if not check["passed"]
+        ]
+        return "\n".join([text, failed.notice, *details])
 
     def write(self, folder: PathLike) -> None:
         """Write `cv.json` and `cv.csv`."""
@@ -149,7 +162,34 @@ def validate_design(
         **columns,
     }
     settings |= {"seed": int(seed), "formulas": {name: part.formula for name, part in design.model.parts.items()}}
-    return Validation(pd.DataFrame({name: column[cells.surveyed] for name, column in columns.items()}), settings)
+    table = pd.DataFrame({name: column[cells.surveyed] for name, column in columns.items()})
+    failed = FailedChecks.of(settings)
+    failed.warn_if_unreliable(stacklevel=3, advice="cv.json and Validation.settings")
+    return Validation(failed.mark(table), settings)
+
+
+def _checks(design: Design, posterior: Posterior, method: str, seed: int) -> list[Check]:
+    """Whether a posterior was computed accurately, as `geoocc.fit` would judge it."""
+    transforms = [part.transform for part in design.model.parts.values()]
+    transform = block_diag(*transforms, np.eye(len(posterior.hyperparameters)))
+    record = {
+        "converged": posterior.converged,
+        "method": posterior.method,
+        "requested_method": method,
+        "seed": seed,
+        "diagnostics": posterior.diagnostics,
+    }
+    unscored = Fit(
+        model=design.model,
+        draws=design.effects(posterior.latent),
+        hyperparameters=posterior.hyperparameters,
+        trace=posterior.trace @ transform.T,
+        record=record,
+        site_ids=design.surveys.site_ids,
+        site_geometry=design.surveys.geometry,
+        cells=pd.DataFrame(),
+    )
+    return computation_checks(unscored)
 
 
 def _distance(surveys: Surveys, given: Any, what: str, *, allow_zero: bool = False) -> float:
@@ -197,7 +237,8 @@ def _without_refits(
         raise GeooccError(
             "Without one of the groups the model cannot be estimated. Use smaller groups, a simpler model or `blocks`."
         ) from None
-    ran = {"refits": 0, "method": posterior.method, "converged": posterior.converged}
+    ran: dict[str, Any] = {"refits": 0, "method": posterior.method, "converged": posterior.converged}
+    ran["checks"] = _checks(design, posterior, method, seed)
     return prediction, {"left_out": sizes[plan.owner[plan.target]]}, ran
 
 
@@ -213,6 +254,7 @@ def _refit_blocks(
         raise GeooccError(f"One block of {surveys.plane.format(size)} holds every site. Use smaller blocks.")
     result, converged = Prediction(np.empty(len(fold)), np.empty(len(fold))), True
     methods: list[str] = []
+    checks: dict[str, Check] = {}  # of each name, the first that failed, or else the last
     for one in range(count):
         progress.report("Refitting", one / count)
         hidden = fold == one
@@ -225,8 +267,11 @@ def _refit_blocks(
         result.log_score[hidden] = logsumexp(scores, axis=0, b=shares)[hidden]
         result.psi[hidden] = (shares * psi).sum(axis=0)[hidden]
         methods, converged = [*methods, posterior.method], converged and posterior.converged
+        for check in _checks(design, posterior, method, seed):
+            if check["name"] not in checks or checks[check["name"]]["passed"]:
+                checks[check["name"]] = check | {"message": f"Without fold {one + 1}: {check['message']}"}
     progress.report("Refitting", 1)
     shown = surveys.plane.format(size)
     settings = {"left_out": f"each of {count} folds of blocks {shown} wide", "blocks": shown, "refits": count}
-    settings |= {"method": ", ".join(sorted(set(methods))), "converged": converged}
+    settings |= {"method": ", ".join(sorted(set(methods))), "converged": converged, "checks": list(checks.values())}
     return result, {"left_out": np.bincount(fold[cells.surveyed])[fold], "fold": fold + 1}, settings

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ from geoocc.results.prediction import STATISTICS, Predictor, Unseen, warn_unseen
 from geoocc.results.quantities import Quantities
 from geoocc.results.scores import statistics
 from geoocc.results.sources import Places, Sources
+from geoocc.results.verdicts import FailedChecks
 
 _CELLS_IN_ALL, _CELLS_PER_ZONE = 2_000_000, (2_000, 250_000)  # beyond these, cells are sampled on a coarser lattice
 _CELLS_FOR_TREND = 10_000
@@ -35,12 +36,16 @@ _BATCH_CELLS, _BATCH_MEANS = 50_000, 1_000
 
 
 class _Sample(NamedTuple):
-    """The template's cells under a polygon, how much of each it covers, and its share within bounds."""
+    """The template's cells under a polygon, how much of each it covers, and its share within bounds.
+
+    A polygon no larger than a cell is `one_site`: like the cell, it keeps the variance of a new `iid()` group.
+    """
 
     rows: np.ndarray
     columns: np.ndarray
     cover: np.ndarray
     share: float
+    one_site: bool = False
 
 
 def summarise_zones(
@@ -56,7 +61,7 @@ def summarise_zones(
 
     With several seasons, each row also has its `change` since the season `change_from`, with `change_sd`,
     `change_lower`, `change_median` and `change_upper`, and `p_decline`. That season is the first of `change`, or
-    else of `seasons`.
+    else of `seasons`. The last column names the fit's `failed_checks`.
     """
     model, canvas = fit.model, Canvas.of(fit, Sources.of(fit.model, covariates))
     assert model.plane is not None
@@ -69,14 +74,19 @@ def summarise_zones(
     zones = read_regions(layer, id=id, plane=Plane(layer.crs, layer.crs))
     shapes = transform_geometry(zones.geometry, layer.crs, canvas.grid.crs)
     base = pair[0] if pair else chosen[0] if len(chosen) > 1 else None
-    table = _summarise(fit, canvas, shapes, chosen, base, int(np.clip(_CELLS_IN_ALL / len(shapes), *_CELLS_PER_ZONE)))
+    budget = int(np.clip(_CELLS_IN_ALL / len(shapes), *_CELLS_PER_ZONE))
+    table, unseen = _summarise(
+        fit, canvas, (_sample(canvas, shape, budget) for shape in shapes), len(shapes), chosen, base
+    )
+    warn_unseen(unseen, "sampled cells")
     if not table["mapped_share"].any():
         raise GeooccError(f"None of {label(polygons, 'the zones')} lies on the map. Check their CRS and position.")
     table.insert(0, "zone", np.repeat(zones.ids, len(chosen)))
+    table = FailedChecks.of(fit.record).mark(table)
     return GeoDataFrame(table, geometry=np.repeat(zones.geometry, len(chosen)), crs=layer.crs)
 
 
-def season_trend(fit: Fit) -> pd.DataFrame:
+def season_trend(fit: Fit, seasons: Any = None) -> pd.DataFrame:
     """Mean occupancy in each season over the boundary, or else over the sites' convex hull, as for a zone.
 
     Raises `GeooccError` if occupancy cannot be mapped.
@@ -87,13 +97,20 @@ def season_trend(fit: Fit) -> pd.DataFrame:
         sites = transform_geometry(fit.site_geometry, model.plane.source, model.plane.crs)
         area = shapely.convex_hull(shapely.multipoints(shapely.get_coordinates(sites)))
         area = area if area.area else area.buffer(area.length / 100 or 1)
-    shapes, chosen = transform_geometry(np.array([area]), model.plane.crs, canvas.grid.crs), chosen_seasons(model, None)
-    return _summarise(fit, canvas, shapes, chosen, 0 if len(chosen) > 1 else None, _CELLS_FOR_TREND)
+    shapes, chosen = (
+        transform_geometry(np.array([area]), model.plane.crs, canvas.grid.crs),
+        chosen_seasons(model, seasons),
+    )
+    # The area holds all the sites, however few cells it has.
+    sample = _sample(canvas, shapes[0], _CELLS_FOR_TREND)._replace(one_site=False)
+    table, _ = _summarise(fit, canvas, [sample], 1, chosen, chosen[0] if len(chosen) > 1 else None)
+    return table
 
 
 def _summarise(
-    fit: Fit, canvas: Canvas, shapes: np.ndarray, seasons: list[int], base: int | None, budget: int
-) -> pd.DataFrame:
+    fit: Fit, canvas: Canvas, samples: Iterable[_Sample], zones: int, seasons: list[int], base: int | None
+) -> tuple[pd.DataFrame, Unseen]:
+    """A row for each of the `zones` in each season, with the change since the season `base`."""
     quantities = Quantities(canvas.sources)
     steps = [quantities.get("occupancy", season) for season in seasons]
     # Each change is averaged over the cells that have both seasons, so that a cloud in one is not taken for a trend.
@@ -102,27 +119,26 @@ def _summarise(
     predictor = Predictor(fit, quantities, [(kernels.ACCUMULATE, step) for step in steps])
     unseen: Unseen = Counter()
     parts: list[np.ndarray] = []
-    for found, met in distribute(_average, _batches(canvas, shapes, budget, len(steps)), shared=(canvas, predictor)):
+    for found, met in distribute(_average, _batches(samples, len(steps)), shared=(canvas, predictor)):
         parts.append(found)
         unseen += met
-        progress.report("Zones", sum(map(len, parts)) / len(shapes))
-    warn_unseen(unseen, "sampled cells")
+        progress.report("Zones", sum(map(len, parts)) / zones)
     found = np.concatenate(parts)
     table = pd.DataFrame(found[:, : len(seasons), :6].reshape(-1, 6), columns=[*STATISTICS, "mapped_share"])
-    table.insert(0, "season", np.tile([season_label(fit.model, season) for season in seasons], len(shapes)))
+    table.insert(0, "season", np.tile([season_label(fit.model, season) for season in seasons], zones))
     if base is not None:
-        differences = np.full((len(shapes), len(seasons), 7), np.nan)
+        differences = np.full((zones, len(seasons), 7), np.nan)
         differences[:, [step is not None for step in changes]] = found[:, len(seasons) :]
         names = ["change", *(f"change_{name}" for name in STATISTICS[1:]), "p_decline"]
         table["change_from"] = season_label(fit.model, base)
         table[names] = np.delete(differences, 5, axis=2).reshape(-1, 6)
-    return table
+    return table, unseen
 
 
-def _batches(canvas: Canvas, shapes: np.ndarray, budget: int, outputs: int) -> Iterator[list[_Sample]]:
+def _batches(samples: Iterable[_Sample], outputs: int) -> Iterator[list[_Sample]]:
     batch, cells = [], 0
-    for shape in shapes:
-        batch.append(_sample(canvas, shape, budget))
+    for sample in samples:
+        batch.append(sample)
         if (cells := cells + len(batch[-1].rows)) >= _BATCH_CELLS or len(batch) * outputs >= _BATCH_MEANS:
             yield batch
             batch, cells = [], 0
@@ -148,7 +164,8 @@ def _sample(canvas: Canvas, shape: shapely.Geometry, budget: int) -> _Sample:
     _, rows, columns, cover = map(np.concatenate, zip(*pieces, strict=True))
     if not len(rows):  # so thin that it slipped between the samples
         (columns, rows), cover, side = np.floor(site_points(placed)).astype(np.int64).T, np.ones(1), 1
-    return _Sample(rows * side + side // 2, columns * side + side // 2, cover, area / whole[0].area)
+    one_site = round(whole[0].area, 6) <= 1
+    return _Sample(rows * side + side // 2, columns * side + side // 2, cover, area / whole[0].area, one_site)
 
 
 def _average(shared: tuple[Canvas, Predictor], batch: list[_Sample]) -> tuple[np.ndarray, Unseen]:
@@ -159,8 +176,9 @@ def _average(shared: tuple[Canvas, Predictor], batch: list[_Sample]) -> tuple[np
         area = np.nan_to_num(area * step_area(*ground_steps(canvas.grid, np.column_stack([rows, columns]) + 0.5)))
     held, whole = canvas.holds(rows, columns), np.bincount(zone, area, len(batch))
     rows, columns = rows[held], columns[held]
-    places = Places.in_cells(canvas.sources, canvas.grid, rows, columns, numbers=7 * rows + columns)
-    means, mapped, unseen = predictor.averages(places, zone[held], area[held], len(batch))
+    places = Places.in_cells(canvas.sources, canvas.grid, rows, columns)
+    one_site = np.array([one.one_site for one in batch])
+    means, mapped, unseen = predictor.averages(places, zone[held], area[held], one_site=one_site)
     share = np.round(mapped * (np.array([one.share for one in batch]) / np.maximum(whole, 1e-300))[:, None], 9)
     decline = np.where(mapped > 0, (means < 0).mean(axis=-1), np.nan)
     return np.stack([*statistics(means).values(), share, decline], axis=-1), unseen

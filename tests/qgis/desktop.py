@@ -153,6 +153,23 @@ def regional(study, out):
     return seen
 
 
+def failed_checks(study, out):
+    """Maps and zones from the model in `out`: the log's warnings, and each layer's name, group and abstract."""
+    warned = []
+
+    class Feedback(QgsProcessingFeedback):
+        def pushWarning(self, text):
+            warned.append(text)
+
+    given = {"MODEL": str(out / "model.geoocc"), "OUTPUT": "TEMPORARY_OUTPUT"}
+    zones = {"ZONES": str(study / "meshes/districts.gpkg")}
+    processing.runAndLoadResults("geoocc:predictmap", given | {"ONLY": "occupancy"}, feedback=Feedback())
+    processing.runAndLoadResults("geoocc:zonesummary", given | zones, feedback=Feedback())
+    nodes = project.layerTreeRoot().findLayers()
+    layers = {node.name(): [node.parent().name(), node.layer().metadata().abstract()] for node in nodes}
+    return {"warned": warned, "layers": layers}
+
+
 def failure(algorithm, inputs, feedback=None):
     """The message of a run that must fail."""
     try:

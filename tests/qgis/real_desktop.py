@@ -8,6 +8,8 @@ from pathlib import Path
 import pandas as pd
 import pyogrio
 
+import geoocc
+
 
 def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
@@ -51,6 +53,21 @@ def test_every_algorithm_loads_its_results_styled(qgis, study, tmp_path):
     assert names["neighbourgraph"] == ["Neighbour links", "Regions"]
     assert names["extractcovariates"] == ["Sites with covariates"]
     assert [one["renderer"] for one in (seen["fitmodel"][2], *seen["zonesummary"])] == ["graduatedSymbol"] * 2
+
+
+def test_a_failed_check_shows_in_the_log_and_on_the_layers(qgis, study, tmp_path):
+    fit = geoocc.read_project(study / "examples/static/project.toml").fit()
+    for check in fit.record["checks"]:
+        check["passed"] = check["name"] != "convergence"
+    fit.save(tmp_path / "model.geoocc")
+    seen = qgis.desktop("failed_checks", study, tmp_path)
+    assert sum("Do not rely" in text and "convergence" in text for text in seen["warned"]) == 2
+    assert {name: group for name, (group, _) in seen["layers"].items()} == {
+        "UNRELIABLE: Occupancy": "geoocc prediction (1 failed check)",
+        "UNRELIABLE: Uncertainty (SD) of occupancy": "geoocc prediction (1 failed check)",
+        "UNRELIABLE: Zone summary (mean) (1 failed check)": "",
+    }
+    assert all("convergence" in abstract for _, abstract in seen["layers"].values())
 
 
 def test_cancel_leaves_no_process_and_earlier_results_whole(qgis, study, tmp_path):

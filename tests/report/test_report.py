@@ -105,8 +105,8 @@ def test_a_pixel_shows_the_cell_under_it_whatever_the_crs(spatial, layers, writt
 
 
 def test_the_trend_is_the_mean_of_the_maps(spatial, layers):
-    seasons, draws = Subject(spatial).predicted.averages()
-    for season, mean in zip(seasons, draws.mean(axis=1), strict=True):
+    trend = Subject(spatial).area_trend
+    for season, mean in zip(trend["season"], trend["mean"], strict=True):
         with rasterio.open(layers / "maps" / f"occupancy_{season}.tif") as raster:
             assert mean == pytest.approx(raster.read(1, masked=True).mean(), abs=0.01)
 

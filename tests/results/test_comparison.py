@@ -1,6 +1,7 @@
 """Information criteria against brute force, and the table that compares them."""
 
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ from scipy import stats
 from scipy.special import expit
 
 import geoocc
-from geoocc.results.comparison import compare
+from geoocc.results.comparison import compare, describe_comparison
+from geoocc.results.verdicts import FailedCheckWarning, verdict
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +78,59 @@ def test_maximum_likelihood_is_ranked_apart(table, fits):
     assert list(found["aic"].isna()) == list(found["waic"].notna()) == [True, False, False]
     assert found["aic_weight"].sum() == pytest.approx(1)
     assert found["aic"][1] == pytest.approx(8 - 2 * found["log_likelihood"][1])
+
+
+def altered(result, *, failed=None, waic_error=None, **record):
+    """The fit as if it had been recorded otherwise."""
+    checks = [verdict(failed, False, "Found.", "Advice.")] if failed else []
+    diagnostics = {key: value for key, value in result.record["diagnostics"].items() if key != "waic_error"}
+    if waic_error is not None:
+        diagnostics["waic_error"] = waic_error
+    return replace(result, record=result.record | {"checks": checks, "diagnostics": diagnostics} | record)
+
+
+@pytest.mark.parametrize("check", ["convergence", "approximation"])
+def test_an_unreliable_fit_is_last_unranked_and_no_baseline(table, fits, check):
+    others = {"flat": altered(fits["flat"], failed="mesh"), "noisy": fits["noisy"], "ml": fit(table, method="ml")}
+    with pytest.warns(FailedCheckWarning, match=f"'right' is not ranked. It failed {check}"):
+        found = compare({"right": altered(fits["right"], failed=check)} | others)
+    last = found.iloc[-1]
+    assert last["model"] == "right" and last["waic"] == found["waic"].min() and check in last["not_ranked"]
+    assert last[["rank", "waic_difference", "waic_difference_se"]].isna().all()
+    assert found.iloc[:-1].equals(compare(others)) and list(found["rank"][:-1]) == [1, 2, 1]
+    text = describe_comparison(found)
+    assert text.endswith(last["not_ranked"]) and "NA" not in text
+
+
+def test_unreliable_fits_take_no_weight_and_may_be_all_there_is(table, fits):
+    bad = altered(fit(table, method="ml"), failed="convergence")
+    with pytest.warns(geoocc.GeooccWarning):
+        found = compare(bad, fit(table, "1", method="ml"))
+        none = compare(bad, altered(fits["flat"], waic=np.nan))
+    assert found["aic_weight"].tolist() == pytest.approx([1, np.nan], nan_ok=True)
+    assert none["rank"].isna().all() and "not a finite number" in none["not_ranked"][1]
+
+
+@pytest.mark.parametrize(("best", "other"), [(None, 4.0), (3.0, None), (3.0, 4.0)])
+def test_the_error_of_an_approximate_waic_widens_its_differences(fits, best, other):
+    pair = [
+        altered(fits[name], method="mcmc" if error is None else "laplace", waic_error=error)
+        for name, error in (("right", best), ("flat", other))
+    ]
+    variance = 200 * (fits["flat"].cells["waic"] - fits["right"].cells["waic"]).var()
+    found = compare(pair)
+    wanted = np.sqrt(variance + (best or 0) ** 2 + (other or 0) ** 2)
+    assert found["waic_difference_se"].tolist() == pytest.approx([0, wanted])
+    assert found["waic_error"].tolist() == pytest.approx([best or np.nan, other or np.nan], nan_ok=True)
+
+
+def test_an_approximation_of_unknown_error_is_ranked_only_among_its_like(table, fits):
+    old = {name: altered(fits[name], method="laplace") for name in ("right", "flat")}
+    assert list(compare(old, fit(table, method="ml"))["rank"]) == [1, 2, 1]
+    with pytest.warns(geoocc.GeooccWarning, match="by the method alone"):
+        found = compare(old | {"exact": altered(fits["noisy"], method="mcmc")})
+    assert list(found["model"]) == ["exact", "right", "flat"]
+    assert list(found["rank"].isna()) == [False, True, True]
 
 
 def test_other_rows_are_refused_with_the_difference(table, fits):

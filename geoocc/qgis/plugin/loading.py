@@ -10,6 +10,7 @@ from typing import Any
 from osgeo import gdal
 from qgis.core import (
     QgsColorRampShader,
+    QgsFeatureRequest,
     QgsGraduatedSymbolRenderer,
     QgsProcessingContext,
     QgsProcessingLayerPostProcessorInterface,
@@ -20,6 +21,8 @@ from qgis.core import (
     QgsVectorLayer,
 )
 from qgis.PyQt.QtGui import QColor
+
+from . import failures
 
 _SD_BAND = 2
 # Cynthia Brewer's BuPu, which is colour-blind safe, from a stop that shows against a white sea. The SD of a
@@ -43,8 +46,8 @@ class Result:
 def folder_results(folder: Path, *, failed: int = 0, shown: bool = True) -> list[Result]:
     """The layers and maps of a run."""
     name = "geoocc" if folder.name == "OUTPUT" else f"geoocc: {folder.name}"
-    group = name + (f" ({failed} failed check{'s' * (failed > 1)})" if failed else "")
-    maps = map_results((folder / "maps").glob("*.tif"), group)
+    maps = map_results((folder / "maps").glob("*.tif"), name, failed=failed)
+    group = maps[0].group if maps else failures.counted(name, failed)
     layers = [
         replace(one, group=group, visible=one.title == "Sites" or (not maps and one.title.startswith("Regions")))
         for one in file_results(folder / "layers.gpkg", _LAYERS)
@@ -65,9 +68,14 @@ def file_results(path: Path, titles: Mapping[str, str]) -> list[Result]:
     ]
 
 
-def map_results(paths: Iterable[Path], group: str) -> list[Result]:
-    """The rasters that geoocc wrote, by quantity and latest season first. The top one gets a layer for its SD."""
+def map_results(paths: Iterable[Path], group: str, *, failed: int = 0) -> list[Result]:
+    """The rasters that geoocc wrote, by quantity and latest season first. The top one gets a layer for its SD.
+
+    The group's name gains the number of `failed` checks, which by default is read from the rasters.
+    """
     tagged = [(tags, path) for path in paths if (tags := _tags(path)).get("GEOOCC_NAME") == path.name]
+    named = {check for tags, _ in tagged for check in failures.parse(tags.get(failures.TAG))}
+    group = failures.counted(group, failed or len(named))
     series: dict[str, list[Result]] = {}
     for tags, path in sorted(tagged, key=lambda one: one[0].get("GEOOCC_ORDER", "")):
         title = tags["GEOOCC_TITLE"]
@@ -110,12 +118,31 @@ def load_on_completion(results: Sequence[Result], context: Any, destination: str
         # The legend of classed polygons shows numbers, but not of what.
         classed = isinstance(layer.renderer(), QgsGraduatedSymbolRenderer)
         title = f"{result.title} ({layer.renderer().classAttribute()})" if classed else result.title
+        failed = _failed_checks(layer, result)
+        if failed:
+            title = failures.layer_name(title, failed, grouped=bool(result.group))
+            metadata = layer.metadata()
+            metadata.setAbstract(failures.abstract(failed))
+            layer.setMetadata(metadata)
         context.temporaryLayerStore().addMapLayer(layer)
         details = QgsProcessingContext.LayerDetails(title, project)
         details.forceName, details.groupName, details.layerSortKey = True, groups[result.group], len(results) - place
         if not result.visible:
             details.setPostProcessor(_Hide.create())
         context.addLayerToLoadOnCompletion(layer.id(), details)
+
+
+def _failed_checks(layer: Any, result: Result) -> list[str]:
+    """The checks that the fit behind a layer failed, from a raster's tag or from the first feature."""
+    if result.raster:
+        return failures.parse(_tags(Path(result.source)).get(failures.TAG))
+    # A shapefile keeps ten letters of a field's name.
+    fields = [name for name in layer.fields().names() if name in (failures.FIELD, failures.FIELD[:10])]
+    if not fields:
+        return []
+    for feature in layer.getFeatures(QgsFeatureRequest().setLimit(1)):
+        return failures.parse(feature[fields[0]])
+    return []
 
 
 def _new_group(name: str, project: Any) -> str:

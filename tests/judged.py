@@ -21,22 +21,35 @@ def simulate(
     lag=0.0,
     heterogeneity=0.0,
     ragged=False,
+    years=0.0,
+    detection_years=0.0,
+    removal=0.0,
 ):
-    """A long table, from occupancy ~ cover + field + lag on last season's state, and detection ~ wind."""
+    """A long table, from occupancy ~ cover + field + lag on last season's state, and detection ~ wind.
+
+    `years` and `detection_years` are SDs between seasons. At the share `removal` of sites, visits stop at a detection.
+    """
+    by_year = np.random.default_rng([seed, 1]).normal(size=(2, seasons))
     random = np.random.default_rng(seed)
     xy, cover = random.uniform(0, 100, (sites, 2)), random.normal(size=sites)
     waves = np.cos(xy @ random.normal(0, 2 / reach, (2, 100)) + random.uniform(0, 2 * np.pi, 100))
     logit = intercept + cover + field * waves.sum(axis=1) / np.sqrt(50)
     present = np.zeros((sites, seasons + 1), bool)
     for season in range(seasons):
-        present[:, season + 1] = random.random(sites) < expit(logit + lag * present[:, season])
+        present[:, season + 1] = random.random(sites) < expit(
+            logit + lag * present[:, season] + years * by_year[0, season]
+        )
     site, season, visit = np.indices((sites, seasons, visits)).reshape(3, -1)
     wind, days = random.normal(size=len(site)), random.integers(1, trials + 1, len(site))
-    chance = expit(detection - 0.5 * wind + heterogeneity * random.normal(size=sites)[site])
+    level = detection + detection_years * by_year[1, season]
+    chance = expit(level - 0.5 * wind + heterogeneity * random.normal(size=sites)[site])
     table = pd.DataFrame({"site": site, "year": 2000 + season, "east": xy[site, 0], "north": xy[site, 1]})
     table = table.assign(cover=cover[site], wind=wind, days=days, noise=random.normal(size=sites)[site])
     table["found"] = random.binomial(days, chance * present[site, season + 1])
-    return table[visit < random.integers(0, visits + 1, (sites, seasons))[site, season]] if ragged else table
+    if ragged:
+        table = table[visit < random.integers(0, visits + 1, (sites, seasons))[site, season]]
+    found_before = table.groupby(["site", "year"])["found"].cumsum() > table["found"]
+    return table[~(found_before & (table["site"] < removal * sites))].copy()
 
 
 def read(table, *, placed=True):

@@ -1,6 +1,7 @@
 """Surveys, layers and formulas brought together as the problem that the engine solves."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,14 +12,14 @@ import scipy.sparse as sp
 from scipy.linalg import block_diag
 
 from geoocc import limits
-from geoocc.errors import GeooccError, listing, refuse, stop_if_refused
+from geoocc.errors import GeooccError, GeooccWarning, listing, refuse, stop_if_refused
 from geoocc.inference.histories import Histories
 from geoocc.inference.likelihood import Logistic
 from geoocc.inference.priors import Constant
 from geoocc.inference.problem import Problem
 from geoocc.model.blocks import Block, prior_block
 from geoocc.model.data import Cells, Data
-from geoocc.model.fixed import Beliefs, beliefs, chosen_priors, learn_columns, orthonormalise
+from geoocc.model.fixed import INTERCEPT_SD, Beliefs, beliefs, chosen_priors, learn_columns, orthonormalise
 from geoocc.model.formula import Formula, parse_formula
 from geoocc.model.latent import Setting, learn_term, require_seasons
 from geoocc.model.layers import gather_layers, make_mesh
@@ -29,6 +30,7 @@ from geoocc.surveys import Surveys
 
 _FEW_LEVELS = 100  # a term with no more effects than this is eliminated last, with the coefficients
 _RIDGE = 1e-8  # keeps a maximum-likelihood estimate finite under separation, where its standard error tells
+_ONE_VISIT = "Every site has only one visit in a season, so detection and occupancy cannot be told apart."
 
 
 @dataclass(frozen=True)
@@ -123,15 +125,16 @@ def build_design(
     method: str = "auto",
 ) -> Design:
     """Check a model against its data and set it up. The arguments are those of `geoocc.fit`."""
-    texts = {"occupancy": occupancy, "detection": detection, "colonisation": colonisation, "extinction": extinction}
-    formulas = {part: parse_formula(text, part) for part, text in texts.items() if text is not None}
+    formulas = {"occupancy": parse_formula(occupancy, "occupancy"), "detection": parse_formula(detection, "detection")}
+    transitions = {"colonisation": colonisation, "extinction": extinction}
+    formulas |= {part: parse_formula(text, part) for part, text in transitions.items() if text is not None}
     chained = _check_structure(surveys, formulas, method)
     layers = gather_layers(surveys, covariates or {}, regions or {}, template)
     data = Data(surveys, *layers).complete(formulas, chained=chained)
     surveys = data.surveys
     fields = any(call.kind == "spatial" for formula in formulas.values() for call in formula.latent)
     data = replace(data, mesh=make_mesh(surveys, mesh, needed=fields))
-    _check_information(surveys, priors or {})
+    _check_information(surveys, priors or {}, method)
     stop_if_refused()
 
     cells, parts, tables = Cells.of(surveys, chained=chained), {}, {}
@@ -145,7 +148,12 @@ def build_design(
             rows = data.rows(site, cells.season[where])
         parts[name], matrix = _learn_part(name, formula, data, rows, site, training)
         tables[name] = where, rows, matrix, site
+    if method == "ml" and priors:
+        message = f'method = "ml" uses no priors, so those for {listing(priors)} are ignored. Use "auto" to apply them.'
+        warnings.warn(message, GeooccWarning, stacklevel=3)
     _number(parts, {} if method == "ml" else priors or {})
+    if _visited_once(surveys):
+        _check_detection_prior(parts["detection"], tables["detection"][2])
     numbers = None if surveys.season_numbers is None else tuple(surveys.season_numbers.tolist())
     model = Model(
         parts=parts,
@@ -218,14 +226,35 @@ def _check_structure(surveys: Surveys, formulas: Mapping[str, Formula], method: 
     return bool(dynamic or lagged)
 
 
-def _check_information(surveys: Surveys, priors: Mapping[str, Any]) -> None:
-    tries = np.bincount(surveys.site * len(surveys.seasons) + surveys.season, surveys.trials)
+def _visited_once(surveys: Surveys) -> bool:
+    return bool(np.bincount(surveys.site * len(surveys.seasons) + surveys.season, surveys.trials).max() < 2)
+
+
+def _check_information(surveys: Surveys, priors: Mapping[str, Any], method: str) -> None:
     if not surveys.detections.any():
         refuse("The visits that are left hold no detections, so there is nothing to model.")
-    elif tries.max() < 2 and not any(str(key).startswith("detection") for key in priors):
+    elif _visited_once(surveys) and method == "ml":
         refuse(
-            "Every site has only one visit in a season, so detection and occupancy cannot be told apart. Check that "
-            "`site` and `season` group the repeat visits, or give detection an informative prior from another study."
+            f'{_ONE_VISIT} A prior on detection cannot help under method = "ml", which uses none. Check that `site` '
+            'and `season` group the repeat visits, or use method = "auto" with an informative prior from another study.'
+        )
+    elif _visited_once(surveys) and not any(str(key).strip().startswith("detection") for key in priors):
+        refuse(
+            f"{_ONE_VISIT} Check that `site` and `season` group the repeat visits, or give detection an informative "
+            "prior from another study."
+        )
+
+
+def _check_detection_prior(part: Part, matrix: np.ndarray) -> None:
+    """With no repeat visits, the prior must say more than the default does about detection on at least one visit."""
+    contrasts, _, logistic = beliefs(part.fixed, part.priors, None)
+    root = part.fixed.orthonormal(matrix) @ np.linalg.inv(contrasts) * np.where(logistic, math.pi / math.sqrt(3), 1)
+    narrowest = float(np.linalg.norm(root, axis=1).min())
+    if narrowest > INTERCEPT_SD or math.isclose(narrowest, INTERCEPT_SD):
+        raise GeooccError(
+            f"{_ONE_VISIT} The priors leave the level of detection open: its logit has an SD of {narrowest:.3g} or "
+            f"more on every visit. Give detection.Intercept a prior from another study, with an SD well under "
+            f"{INTERCEPT_SD:g}, and centre the detection covariates so that it describes a real visit."
         )
 
 

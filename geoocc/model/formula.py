@@ -65,9 +65,15 @@ class Formula:
 def parse_formula(text: str, part: str) -> Formula:
     """Read one part's formula without evaluating any of it."""
     if not isinstance(text, str):
-        raise GeooccError(f'The {part} formula must be text, such as "elev + spatial()".')
+        raise GeooccError(
+            f'The {part} formula is {text!r:.60}, but it must be text, such as "elev + spatial()". Write "1" for a '
+            "constant."
+        )
+    text = text.strip().removeprefix("~").strip()
+    if not text:
+        raise GeooccError(f'The {part} formula is blank. Write "1" for a constant, or name its terms.')
     try:
-        return _parse(text.strip().removeprefix("~").strip() or "1")
+        return _parse(text)
     except GeooccError as error:
         raise GeooccError(f"In the {part} formula: {error}") from None
 

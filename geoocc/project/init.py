@@ -6,8 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from geoocc.errors import GeooccError, listing
 from geoocc.files import staged_file
+from geoocc.model.trends import trend_terms
 from geoocc.project.check import Findings, check_project
 from geoocc.project.draft import Draft, draft_project
 from geoocc.project.project import Project
@@ -98,6 +101,20 @@ def _relative(options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     return {key: shorten(value) if key in _PATHS else value for key, value in options.items()}
 
 
+def _ways_to_model_change(surveys: Surveys, occupancy: str) -> Iterator[str]:
+    yield "# As it stands, every season has the same occupancy."
+    if surveys.season_column and surveys.season_numbers is not None:
+        terms = trend_terms(surveys.season_column, len(np.unique(surveys.season)))
+        if len(terms) > 1:
+            yield "# For a trend, use this line instead. Its iid() keeps a few bad seasons from passing for one."
+        else:
+            yield "# For a trend, use this line instead. So few seasons cannot tell one from chance ups and downs."
+        formula = " + ".join(terms if occupancy == "1" else [occupancy, *terms])
+        yield _comment(f"occupancy = {to_toml(formula)}")
+    yield "# For gains and losses at each site, add autologistic() to occupancy, or use:"
+    yield '# colonisation = "1"\n# extinction = "1"'
+
+
 def _lines(draft: Draft, surveys: Surveys | None, model: Mapping[str, str], folder: Path) -> Iterator[str]:
     yield "# A geoocc project. Paths are relative to this file. Remove a leading # to use a line."
     yield "# `geoocc check` lists any problems, and `geoocc run` fits the model and maps it."
@@ -137,7 +154,6 @@ def _lines(draft: Draft, surveys: Surveys | None, model: Mapping[str, str], fold
     yield f"occupancy = {to_toml(model['occupancy'])}  # what makes a site occupied"
     yield f"detection = {to_toml(model['detection'])}  # what makes a visit find the species; 1 is a constant"
     if surveys is not None and len(surveys.seasons) > 1:
-        yield "# As it stands, every season has the same occupancy. For change, add autologistic() to it, or use:"
-        yield '# colonisation = "1"\n# extinction = "1"'
+        yield from _ways_to_model_change(surveys, model["occupancy"])
     yield '\n[priors]  # the defaults are weak, whatever the units\n# occupancy = "normal(0, 1.5)"'
     yield '\n[maps]\n# template = "dem.tif"  # the grid; by default that of the finest covariate'

@@ -11,6 +11,12 @@ from geoocc.report.drawing import number
 from geoocc.results.fit import Fit
 from geoocc.results.summary import SCORE_NAMES
 
+_VISIT_DESIGNS = {
+    "removal": "Visits to a site stopped at the first detection of the season (a removal design).",
+    "mixed": "Visits ended more often after a first detection than after a miss, as in a partial removal design.",
+    "conditional": "Visits went on more often after a first detection than after a miss, as in a conditional design.",
+}
+
 
 def methods(fit: Fit) -> list[str]:
     """Paragraphs on the data and the model, on the priors and the fitting, and on the checks and the software."""
@@ -34,6 +40,8 @@ def _data(fit: Fit) -> list[str]:
     ]
     if trials != data["visits"]:
         sentences.append(f"Detections were modelled as binomial counts, out of {trials:,} trials in all.")
+    if design := _VISIT_DESIGNS.get(fit.record.get("visit_design", "fixed")):
+        sentences.append(design)
     if dropped := [f"{what} ({count:,})" for what, count in fit.record["dropped"].items() if count]:
         sentences.append(f"We left out: {_join(dropped)}.")
     return sentences

@@ -34,10 +34,15 @@ def residuals(subject: Subject) -> Exhibit:
         axes.set(xlim=(-reach, reach), ylim=(-reach, reach))
         label(axes, "Expected if the model is right", "Residual")
 
-    caption = (
-        "A residual says how surprising a site's number of detections was: positive for more than expected, negative "
-        "for fewer. If the model is right, the dots follow the straight line."
-    )
+    if record.get("visit_design", "fixed") == "fixed":
+        meaning = (
+            "how surprising a site's number of detections was: positive for more than expected, negative for fewer"
+        )
+    else:
+        meaning = (
+            "how soon the species was found at a site: positive for sooner than expected, negative for later or never"
+        )
+    caption = f"A residual says {meaning}. If the model is right, the dots follow the straight line."
     panels = []
     if view is not None:
         by_site = cells.groupby("site")["residual"].agg(["sum", "size"])
@@ -69,8 +74,13 @@ def residuals(subject: Subject) -> Exhibit:
 def fit_test(subject: Subject) -> Exhibit | None:
     if not (test := subject.fit.record.get("posterior_predictive")):
         return None
-    counts = pd.DataFrame(test["counts"])
-    names = [name.replace(" to ", "\N{EN DASH}").replace(" or more", "+") for name in counts["detections"]]
+    if "counts" in test:
+        counts, key, measure = pd.DataFrame(test["counts"]), "detections", "number of detections"
+        misfit = "Too many at both extremes means that detection differs between sites in a way that the model lacks."
+    else:
+        counts, key, measure = pd.DataFrame(test["first_detections"]), "visit", "visit of first detection"
+        misfit = "The number of visits depended on what they found, so each is simulated given the misses before it."
+    names = [name.replace(" to ", "\N{EN DASH}").replace(" or more", "+") for name in counts[key]]
     units = "Sites" if len(subject.fit.model.seasons) == 1 else "Site-seasons"
 
     def draw(axes: Axes) -> None:
@@ -80,11 +90,10 @@ def fit_test(subject: Subject) -> Exhibit | None:
         axes.set_xticks(counts.index, names, **plain())
         axes.set_ylim(0, 1.25 * counts[["observed", "upper"]].to_numpy().max())
         axes.legend(frameon=False, fontsize=9, ncols=2, loc="upper right", borderaxespad=0, columnspacing=1)
-        label(axes, "Number of detections", units)
+        label(axes, measure.capitalize(), units)
 
     caption = (
         f"The real surveys against {test['replicates']} simulated from the model. If the model describes detection "
-        "well, most bars end within their line. Too many at both extremes means that detection differs between sites "
-        "in a way that the model lacks."
+        f"well, most bars end within their line. {misfit}"
     )
-    return Exhibit("The fit test", caption, [chart(f"{units} by number of detections", HALF, 2.7, draw, left=0.75)])
+    return Exhibit("The fit test", caption, [chart(f"{units} by {measure}", HALF, 2.7, draw, left=0.75)])

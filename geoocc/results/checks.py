@@ -1,6 +1,7 @@
 """The pass-or-fail list that follows every fit."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -9,11 +10,16 @@ from geoocc.gis.triangles import edge_lengths
 from geoocc.model.design import Design
 from geoocc.model.latent import diameter
 from geoocc.model.terms import Spatial
+from geoocc.model.trends import SEASONS_FOR_NOISE, written_name
 from geoocc.results.computation import computation_checks
 from geoocc.results.estimability import led_by_prior, unbounded
 from geoocc.results.fit import Fit
 from geoocc.results.residuals import MORAN_SITES, morans_i, predictive_test, quantile_residuals
+from geoocc.results.scores import batches
+from geoocc.results.seasonal import season_test
+from geoocc.results.sequential import first_detection_residuals, sequential_test
 from geoocc.results.verdicts import Check, verdict
+from geoocc.surveys.stopping import Schedule, recognise_schedule
 
 EDGES_PER_RANGE = 3
 REPEATS = 10
@@ -21,21 +27,30 @@ LEVEL = 0.005  # of each statistical test
 # A large survey makes any flaw significant, so a failure must also be at least this big.
 _DISPERSION, _MISCOUNT, _MORAN = 1.05, 0.1, 0.01
 _FEWEST_SITES = 20  # for Moran's I
+_WIDEST_FACTOR = 2.0  # between the ends of the interval of the number of occupied sites, past which it says little
+_FACTOR_DRAWS = 200  # enough to place the ends of that interval
 
 
 def run_checks(design: Design, fit: Fit) -> None:
-    """Fill the record's `checks`, `posterior_predictive` and `moran`, and add `residual` to `fit.cells`."""
+    """Fill the record's `checks` and the tests behind them, and add `residual` to `fit.cells`."""
     random, draws = np.random.default_rng([fit.record["seed"], 1]), fit.draws
     if design.flat:  # under separation, draws from the asymptotic normal mean nothing
         draws = np.broadcast_to(draws.mean(axis=1, keepdims=True, dtype=float), draws.shape)
-    fit.cells["residual"] = quantile_residuals(design.histories, draws[:, 0], random)[design.cells.surveyed]
+    schedule = recognise_schedule(design.surveys)
+    fit.record["visit_design"] = schedule.kind
+    if schedule.kind == "fixed":
+        residuals = quantile_residuals(design.histories, draws[:, 0], random)
+    else:
+        residuals = first_detection_residuals(design.histories, schedule, draws[:, 0], random)
+    fit.cells["residual"] = residuals[design.cells.surveyed]
     fit.record["checks"] = [
         *computation_checks(fit),
         *_fields(design, fit),
         *([] if design.flat else [_priors(design, fit)]),
         _separation(design, fit),
-        _repeats(fit),
-        *_histories(design, fit, draws, random),
+        _repeats(design, fit, schedule),
+        *_histories(design, fit, schedule, draws, random),
+        *_seasons(design, fit, schedule, draws),
         *_autocorrelation(design, fit, random),
     ]
 
@@ -109,11 +124,14 @@ def _separation(design: Design, fit: Fit) -> Check:
     )
 
 
-def _repeats(fit: Fit) -> Check:
+def _repeats(design: Design, fit: Fit, schedule: Schedule) -> Check:
     seen, repeats = (int((fit.cells["detections"] >= least).sum()) for least in (1, 2))
+    enough = repeats >= min(REPEATS, max(seen / 2, 3))
+    if schedule.kind in ("removal", "mixed") and not enough:
+        return _misses(design, fit, seen)
     return verdict(
         "repeat detections",
-        repeats >= min(REPEATS, max(seen / 2, 3)),
+        enough,
         f"The species was detected more than once at {repeats:,} of the {seen:,} {_units(fit)} where it was found.",
         "That is too few repeat detections to tell a rare species from one that is hard to detect, so the level of "
         "occupancy is uncertain. Add visits, keep the detection formula simple, or give detection a prior from another "
@@ -121,33 +139,111 @@ def _repeats(fit: Fit) -> Check:
     )
 
 
+def _misses(design: Design, fit: Fit, seen: int) -> Check:
+    """With no repeats, detection is known only from how fast first detections fall off from one visit to the next."""
+    histories, surveyed = design.histories, design.cells.surveyed
+    runs = batches(len(histories.cell), min(_FACTOR_DRAWS, fit.draws.shape[1]))
+    occupied = [histories.states(fit.draws[:, run].astype(float)).occupied[surveyed].sum(axis=0) for run in runs]
+    fewest, most = np.quantile(np.concatenate(occupied), [0.025, 0.975])
+    return verdict(
+        "repeat detections",
+        most <= _WIDEST_FACTOR * fewest,
+        f"Visits stopped at a first detection, so detection is estimated from how soon that came. The species was "
+        f"found at {seen:,} {_units(fit)}, and is estimated to have been at {fewest:,.0f} to {most:,.0f}.",
+        "First detections fall off too little from one visit to the next to tell how many were missed, so the level of "
+        "occupancy is uncertain. Allow more visits before giving up, go on after a detection at some sites, or give "
+        "detection a prior from another study.",
+    )
+
+
 def _units(fit: Fit) -> str:
     return "sites" if len(fit.model.seasons) == 1 else "site-seasons"
 
 
-def _histories(design: Design, fit: Fit, draws: np.ndarray, random: np.random.Generator) -> Iterator[Check]:
+def _histories(
+    design: Design, fit: Fit, schedule: Schedule, draws: np.ndarray, random: np.random.Generator
+) -> Iterator[Check]:
     if fit.cells["trials"].max() < 2:
         return
-    test = fit.record["posterior_predictive"] = predictive_test(design.histories, design.cells.surveyed, draws, random)
-    found = []
-    if test["dispersion_p_value"] < LEVEL and test["dispersion"] > _DISPERSION:
-        found.append(
+    if schedule.kind == "fixed":
+        test = predictive_test(design.histories, design.cells.surveyed, draws, random)
+        simulated = "Surveys simulated from the model have detection histories like the real ones."
+        remedy = (
+            "Detection probably differs between sites in a way that the model lacks, which makes occupancy come out "
+            f"too low. Add covariates or iid({design.surveys.site_column or 'site'}) to the detection formula. If "
+            "visits follow each other closely, merge them into longer occasions."
+        )
+    else:
+        test = sequential_test(design.histories, schedule, draws, random)
+        simulated = (
+            "The number of visits depended on what they found, so each was simulated given those before it. The "
+            "simulated detections are like the real ones."
+        )
+        remedy = (
+            "Detection probably changes from visit to visit, or differs between sites, in a way that the model lacks. "
+            "That biases occupancy, above all where visits stop at a detection. Add covariates such as date, effort "
+            "or habitat to the detection formula."
+        )
+    fit.record["posterior_predictive"] = test
+    found = list(_misfits(test, _units(fit)))
+    yield verdict("detection histories", not found, " ".join(found) or simulated, remedy)
+
+
+def _misfits(test: dict[str, Any], units: str) -> Iterator[str]:
+    """A sentence for each comparison of the posterior predictive test that fails."""
+    if "dispersion" in test and test["dispersion_p_value"] < LEVEL and test["dispersion"] > _DISPERSION:
+        yield (
             f"Where the species was found, the number of detections varies {test['dispersion']:.2f} times as much as "
             f"the model expects ({_chance(test['dispersion_p_value'])})."
         )
-    missed = [row for row in test["counts"] if abs(row["observed"] - row["replicated"]) > _MISCOUNT * row["replicated"]]
-    if missed and (worst := min(missed, key=lambda row: row["p_value"]))["p_value"] < LEVEL / len(test["counts"]):
+    openings = {
+        "counts": "The number of detections is {detections}",
+        "first_detections": "The first detection came on visit {visit}",
+        "later_detections": "The number of detections after the first is {detections}",
+    }
+    classes = sum(len(test.get(table, [])) for table in openings)
+    for table, opening in openings.items():
+        rows = test.get(table, [])
+        missed = [row for row in rows if abs(row["observed"] - row["replicated"]) > _MISCOUNT * row["replicated"]]
+        if missed and (worst := min(missed, key=lambda row: row["p_value"]))["p_value"] < LEVEL / classes:
+            yield (
+                f"{opening.format(**worst)} at {worst['observed']:,} {units}, but at about "
+                f"{worst['replicated']:,.0f} in surveys simulated from the model."
+            )
+
+
+def _seasons(design: Design, fit: Fit, schedule: Schedule, draws: np.ndarray) -> Iterator[Check]:
+    count = fit.cells["season"].nunique()
+    if count < 2:
+        return
+    test = fit.record["by_season"] = season_test(design, schedule, draws)
+    column = written_name(design.surveys.season_column or "season")
+    term = f"iid({column})" if count >= SEASONS_FOR_NOISE and not design.flat else f"C({column})"
+    found, remedies = [], []
+    if test["found_p_value"] < LEVEL:
+        worst = max(test["seasons"], key=lambda row: abs(row["residual"]))
         found.append(
-            f"The number of detections is {worst['detections']} at {worst['observed']:,} {_units(fit)}, but at about "
-            f"{worst['replicated']:,.0f} in surveys simulated from the model."
+            "The number of sites with a detection differs between seasons more than the model allows "
+            f"({_chance(test['found_p_value'])}). In {worst['season']} it is {worst['found']:,}, where about "
+            f"{worst['expected']:,.0f} are expected."
         )
+        where = "colonisation and extinction formulas" if design.model.kind == "dynamic" else "occupancy formula"
+        remedies.append(f"Add {term} to the {where}, or a covariate that explains the good and bad seasons.")
+    if test["detections_p_value"] < LEVEL:
+        found.append(
+            "Where the species was found, it was detected more readily in some seasons than the model allows "
+            f"({_chance(test['detections_p_value'])})."
+        )
+        remedies.append(f"Add {term} to the detection formula, or a change in detection may pass for one in occupancy.")
+    if term.startswith("C("):
+        remedies.append(f"{term} takes the place of a trend in that formula.")
     yield verdict(
-        "detection histories",
+        "seasons",
         not found,
-        " ".join(found) or "Surveys simulated from the model have detection histories like the real ones.",
-        "Detection probably differs between sites in a way that the model lacks, which makes occupancy come out too "
-        f"low. Add covariates or iid({design.surveys.site_column or 'site'}) to the detection formula. If visits "
-        "follow each other closely, merge them into longer occasions.",
+        " ".join(found) or "The residuals differ no more between seasons than chance allows.",
+        " ".join(
+            ["Any trend, change or probability of decline from this model is surer than it should be.", *remedies]
+        ),
     )
 
 

@@ -15,7 +15,7 @@ from geoocc.results.scores import batches
 NEIGHBOURS = 8
 MORAN_SITES = 20_000  # a random sample of this size already finds any pattern that matters
 _EXACT_WORK = 200_000  # trials times detections in one cell, past which their total is as good as normal
-_MOST_CLASSES = 8
+MOST_CLASSES = 8
 
 
 def quantile_residuals(histories: Histories, latent: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -123,41 +123,58 @@ def predictive_test(
     """
     design, detections, trials = histories.pooled
     total = detections.sum(axis=1).astype(int)
-    replicates, edges = min(int(np.clip(1e5 / trials.nnz, 12, 100)) * 2, draws.shape[1]), _class_edges(total)
+    chosen, edges = replicate_draws(draws, trials.nnz), class_edges(total)
     visits = sp.csr_array((np.ones(trials.nnz), np.arange(trials.nnz), trials.indptr))
     tries, tables, excess = trials.data.astype(np.int64), [], []
-    for run in batches(trials.nnz, replicates):
-        # Neighbouring draws may mirror each other.
-        latent = draws[:, :: 2 if draws.shape[1] >= 2 * replicates else 1][:, run].astype(float)
+    for run in batches(trials.nnz, chosen.shape[1]):
+        latent = chosen[:, run].astype(float)
         softplus, chance = softplus_and_sigmoid(design @ latent)
         each = chance[trials.indices]
         hits = random.random(each.shape) < each if tries.max() == 1 else random.binomial(tries[:, None], each)
         simulated = (visits @ hits) * _simulate_presence(histories, latent, random)
-        moments = _moments_if_seen(trials, softplus, chance)
-        excess.append([_excess_variance(counts, *moments) for counts in (total[:, None], simulated)])
+        moments = moments_if_seen(trials, softplus, chance)
+        excess.append([excess_variance(counts, counts > 0, *moments) for counts in (total[:, None], simulated)])
         tables.append([np.histogram(one, edges)[0] for one in simulated[surveyed].T])
-    (observed, copies), table = 1 + np.concatenate(excess, axis=1), np.concatenate(tables)
-    counts = np.histogram(total[surveyed], edges)[0]
+    rows = compare_counts(np.histogram(total[surveyed], edges)[0], np.concatenate(tables))
+    return {
+        "replicates": chosen.shape[1],
+        **compare_dispersion(*np.concatenate(excess, axis=1)),
+        "counts": [{"detections": name} | row for name, row in zip(class_names(edges), rows, strict=True)],
+    }
+
+
+def replicate_draws(draws: np.ndarray, size: int) -> np.ndarray:
+    """The draws to simulate from: 24 to 200, and fewer for a larger survey."""
+    replicates = min(int(np.clip(1e5 / size, 12, 100)) * 2, draws.shape[1])
+    stride = 2 if draws.shape[1] >= 2 * replicates else 1  # neighbouring draws may mirror each other
+    return draws[:, ::stride][:, :replicates]
+
+
+def compare_counts(counts: np.ndarray, table: np.ndarray) -> list[dict[str, Any]]:
+    """For each class, its observed count against those in `table`, which has a row for each simulated survey."""
     # Square roots steady the variance of rare classes, which is then never much under a quarter.
     roots = np.sqrt(table + 0.375)
     apart = np.abs(np.sqrt(counts + 0.375) - roots.mean(axis=0)) / np.sqrt(np.maximum(roots.var(axis=0, ddof=1), 0.25))
-    surplus = _normal_score(observed - copies)
-    chances = stdtr(replicates - 1, -np.append(apart, surplus) / math.sqrt(1 + 1 / replicates))
     lower, upper = np.quantile(table, [0.025, 0.975], axis=0, method="weibull")
     columns = {
-        "detections": _class_names(edges),
         "observed": counts.tolist(),
         "replicated": table.mean(axis=0).tolist(),
         "lower": lower.tolist(),
         "upper": upper.tolist(),
-        "p_value": (2 * chances[:-1]).tolist(),
+        "p_value": (2 * _upper_tail(apart, len(table))).tolist(),
     }
-    return {
-        "replicates": replicates,
-        "dispersion": float(observed.mean()),
-        "dispersion_p_value": float(chances[-1]),
-        "counts": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
-    }
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def compare_dispersion(observed: np.ndarray, simulated: np.ndarray) -> dict[str, float]:
+    """The dispersion and its test, from the `excess_variance` of the real and simulated surveys at each draw."""
+    surplus = _normal_score(observed - simulated)
+    return {"dispersion": float(1 + observed.mean()), "dispersion_p_value": float(_upper_tail(surplus, len(observed)))}
+
+
+def _upper_tail(score: np.ndarray | float, replicates: int) -> np.ndarray:
+    """The chance of a score this high, when its mean and SD came from so many replicates."""
+    return stdtr(replicates - 1, -score / math.sqrt(1 + 1 / replicates))
 
 
 def _normal_score(gaps: np.ndarray) -> float:
@@ -167,15 +184,15 @@ def _normal_score(gaps: np.ndarray) -> float:
     return float(6 / skew * (np.cbrt(1 + skew * gaps.mean() / spread / 2) - 1) + skew / 6)
 
 
-def _class_edges(total: np.ndarray) -> np.ndarray:
+def class_edges(total: np.ndarray) -> np.ndarray:
     """No detections, then each number or about equally full runs of numbers. The last class is open."""
-    if total.max() < _MOST_CLASSES:
+    if total.max() < MOST_CLASSES:
         return np.append(np.arange(total.max() + 1), np.inf)
-    inner = np.quantile(total[total > 0], np.arange(1, _MOST_CLASSES - 1) / (_MOST_CLASSES - 1), method="higher")
+    inner = np.quantile(total[total > 0], np.arange(1, MOST_CLASSES - 1) / (MOST_CLASSES - 1), method="higher")
     return np.unique([0, 1, *inner, np.inf])
 
 
-def _class_names(edges: np.ndarray) -> list[str]:
+def class_names(edges: np.ndarray) -> list[str]:
     starts = edges[:-1].astype(int).tolist()
     closed = [str(low) if end == low + 1 else f"{low} to {end - 1}" for low, end in pairwise(starts)]
     return [*closed, f"{starts[-1]} or more"]
@@ -190,7 +207,7 @@ def _simulate_presence(histories: Histories, latent: np.ndarray, random: np.rand
     return present
 
 
-def _moments_if_seen(trials: sp.csr_array, softplus: np.ndarray, chance: np.ndarray) -> tuple[np.ndarray, ...]:
+def moments_if_seen(trials: sp.csr_array, softplus: np.ndarray, chance: np.ndarray) -> tuple[np.ndarray, ...]:
     """The mean, variance and third central moment of each cell's number of detections, given at least one."""
     each = chance * (1 - chance)
     plain, variance, third = trials @ chance, trials @ each, trials @ (each * (1 - 2 * chance))
@@ -200,11 +217,13 @@ def _moments_if_seen(trials: sp.csr_array, softplus: np.ndarray, chance: np.ndar
     return mean, np.maximum(square - mean * mean, 1e-9), cube - mean * (3 * square - 2 * mean * mean)
 
 
-def _excess_variance(counts: np.ndarray, mean: np.ndarray, variance: np.ndarray, third: np.ndarray) -> np.ndarray:
-    """The share by which squared errors exceed their expectation, for each column.
+def excess_variance(
+    counts: np.ndarray, counted: np.ndarray, mean: np.ndarray, variance: np.ndarray, third: np.ndarray
+) -> np.ndarray:
+    """The share by which squared errors exceed their expectation in the `counted` cells, for each column.
 
     The part that is linear in the errors is taken out. Fitting absorbs it, so it would only add noise to the test.
     """
-    error, weight = counts - mean, (counts > 0) / (1 + variance)  # so that a few long surveys do not decide it
+    error, weight = counts - mean, counted / (1 + variance)  # so that a few long surveys do not decide it
     excess = error * (error - third / variance) - variance
     return (excess * weight).sum(axis=0) / np.maximum((variance * weight).sum(axis=0), 1)

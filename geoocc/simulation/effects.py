@@ -115,7 +115,8 @@ class Groups:
 
     def draw(self, setting: Setting) -> tuple[np.ndarray, Truth]:
         groups, index = np.unique(setting.columns[self.column], return_inverse=True)
-        return setting.random.normal(0, self.sigma, len(groups))[index], {(f"{self.column}s", "sigma"): self.sigma}
+        effects = setting.random.normal(0, self.sigma, len(groups))
+        return effects[index.reshape(setting.columns[self.column].shape)], {(f"{self.column}s", "sigma"): self.sigma}
 
 
 @dataclass(frozen=True)

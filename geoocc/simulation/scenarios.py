@@ -45,6 +45,7 @@ def _one(*occupancy: Effect, **transitions: tuple[Effect, ...]) -> dict[str, Par
 
 _HABITAT = Intercept(0.1), Slope("elev", 0.5), Slope("elev", -0.7, 2), Cover((1.2, 0.3, -0.8))
 _FIELD = Field(18_000, 1.2)
+_GOOD_AND_BAD_YEARS = Groups("year", 0.25)
 
 SCENARIOS = {
     "static": Scenario(description="One season, with elevation and land cover", species=_one(*_HABITAT)),
@@ -79,7 +80,12 @@ SCENARIOS = {
     "varying-coefficient": Scenario(
         description="A trend over the years that differs from place to place",
         species=_one(
-            Intercept(0.2), Slope("elev", -0.6), Slope("year", -0.3), _FIELD, Field(25_000, 0.8, "trend", "year")
+            Intercept(0.2),
+            Slope("elev", -0.6),
+            Slope("year", -0.3),
+            _FIELD,
+            Field(25_000, 0.8, "trend", "year"),
+            _GOOD_AND_BAD_YEARS,
         ),
         sites=300,
         seasons=6,
@@ -93,6 +99,7 @@ SCENARIOS = {
             Slope("year", -0.3),
             Districts(0.9, 0.7, "level"),
             Districts(0.6, 0.7, "trend", "year"),
+            _GOOD_AND_BAD_YEARS,
         ),
         sites=300,
         seasons=5,

@@ -8,6 +8,7 @@ from geoocc.errors import gathering
 from geoocc.model.design import build_design
 
 ONE, MANY = survey_table(), survey_table(seasons=4)
+SINGLE = ONE[ONE.visit == 1]
 DYNAMIC = {"colonisation": "1", "extinction": "1"}
 
 
@@ -24,7 +25,16 @@ DYNAMIC = {"colonisation": "1", "extinction": "1"}
         (MANY, {"occupancy": "ar1(year)", **DYNAMIC}, "only the first season's"),
         (MANY, {"occupancy": "iid(site)", "method": "ml"}, "fixed effects only"),
         (MANY.assign(year=MANY.year.map("Y{}".format)), {"occupancy": "autologistic()"}, "season_order"),
-        (ONE[ONE.visit == 1], {}, "only one visit"),
+        (SINGLE, {}, "only one visit"),
+        (SINGLE, {"priors": {"detection": "normal(0, 0.2)"}, "method": "ml"}, "only one visit.*uses none"),
+        (SINGLE, {"detection": "wind", "priors": {"detection.wind": "normal(0, 0.1)"}}, "level of detection open"),
+        (SINGLE, {"priors": {"detection.Intercept": "normal(0, 100)"}}, "level of detection open"),
+        (SINGLE, {"priors": {"detection.Intercept": "logistic(0, 1)"}}, "level of detection open"),
+        (ONE, {"detection": None}, "detection formula is None"),
+        (ONE, {"occupancy": None}, "occupancy formula is None"),
+        (ONE, {"occupancy": ""}, "occupancy formula is blank"),
+        (ONE, {"detection": " ~ \n"}, "detection formula is blank"),
+        (MANY, {"colonisation": " ", "extinction": "1"}, "colonisation formula is blank"),
         (ONE, {"priors": {"detection.intercpt": "normal(0, 1)"}}, "Did you mean 'detection.Intercept'"),
         (ONE, {"priors": {"occupancy": "normal(0, -1)"}}, "positive spread"),
         (ONE, {"method": "inla"}, "no method 'inla'"),
@@ -33,6 +43,18 @@ DYNAMIC = {"colonisation": "1", "extinction": "1"}
 def test_models_that_cannot_be_fitted_are_refused(table, model, message):
     with pytest.raises(GeooccError, match=message):
         geoocc.fit(read(table), **model)
+
+
+@pytest.mark.parametrize("key", ["detection", "detection.Intercept"])
+def test_one_visit_is_enough_with_a_prior_on_the_level_of_detection(key):
+    fit = geoocc.fit(read(SINGLE), detection="scale(wind)", priors={key: "normal(1, 0.1)"})
+    intercepts = fit.summary().query("term == 'Intercept'").set_index("part")
+    assert intercepts["mean"]["detection"] == pytest.approx(1, abs=0.05) and intercepts["sd"]["occupancy"] < 0.5
+
+
+def test_maximum_likelihood_warns_that_it_ignores_priors():
+    with pytest.warns(geoocc.GeooccWarning, match="those for occupancy are ignored"):
+        build_design(read(ONE), priors={"occupancy": "normal(0, 1)"}, method="ml")
 
 
 def test_a_field_needs_coordinates_and_sites_on_the_mesh():

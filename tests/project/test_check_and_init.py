@@ -50,6 +50,26 @@ def test_check_goes_on_without_the_surveys(tmp_path):
     assert all(clue in report for clue in ("3 problems", "surveys.csv", "dem.tif", "occupancy formula"))
 
 
+def test_a_blank_formula_is_a_problem(tmp_path):
+    path = write_study(tmp_path, PROJECT.replace('"scale(elev)"', '""').replace('"wind"', '" "'))
+    found = [str(problem).partition(".")[0] for problem in geoocc.check_project(path).problems]
+    assert found == ["The occupancy formula is blank", "The detection formula is blank"]
+    with pytest.raises(GeooccError, match="occupancy formula is blank"):
+        geoocc.read_project(path).fit()
+
+
+@pytest.mark.parametrize(
+    ("years", "trend"), [((2015, 2020, 2021), "scale(year)"), (range(2018, 2022), "scale(year) + iid(year)")]
+)
+def test_the_trend_that_init_offers_allows_for_noise_if_enough_seasons_were_surveyed(tmp_path, years, trend):
+    write_study(tmp_path, years=years)
+    project = init(tmp_path, "surveys.csv", "dem.tif")
+    offered = next(line for line in project.path.read_text().splitlines() if line.startswith("# occupancy"))
+    project.model.update(tomllib.loads(offered.removeprefix("# ")))
+    assert project.model["occupancy"] == f"scale(dem) + spatial() + {trend}"
+    assert not geoocc.check_project(project).problems
+
+
 def test_init_finds_the_role_of_each_file(tmp_path):
     write_study(tmp_path, years=(2020, 2021))
     write_raster(tmp_path / "2 land cover.tif", (elevation() > 90).astype("uint8"))

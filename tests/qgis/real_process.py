@@ -108,6 +108,7 @@ def test_each_model_makes_its_maps(qgis, study, tmp_path, kind, example, expecte
     given = plain(study, example) | regions | {"SEASON": "year", "KIND": kind, "METHOD": 1}
     results = qgis.run("fitmodel", **given, BOUNDARY=study / "meshes/boundary.gpkg", MAX_EDGE="4 km", OUTPUT=tmp_path)
     assert {"occupancy_2020", expected} <= {Path(path).stem for path in results["MAPS"]}
+    assert ("iid(year)" in Path(results["PROJECT"]).read_text(encoding="utf-8")) == MODELS[kind].trend
 
 
 def test_a_failed_check_is_counted_and_logged(qgis, study, tmp_path):

@@ -14,10 +14,11 @@ import pytest
 
 import geoocc
 from geoocc.model.formula import parse_formula
+from geoocc.model.trends import trend_terms
 from geoocc.project.syntax import read_toml
 from geoocc.qgis.packaging import PLUGIN, write_plugin
 from geoocc.qgis.plugin import Cancelled, PluginError, child
-from geoocc.qgis.plugin.formulas import MODELS, Columns, build_formulas, distinct, term
+from geoocc.qgis.plugin.formulas import MODELS, Columns, build_formulas, distinct, term, with_season_noise
 from geoocc.qgis.plugin.program import child_environment, find_program
 from geoocc.qgis.plugin.project_file import NAME, drafting, to_toml
 
@@ -80,6 +81,18 @@ def test_geoocc_reads_every_model_with_the_names_as_given(name):
         for part, text in formulas.items():
             read = parse_formula(text, part)
             assert {*read.variables, *read.groups} == {RESPELT.get(name, name)}
+
+
+@pytest.mark.parametrize("seasons", range(2, 7))
+def test_trend_models_allow_for_noise_between_seasons_as_geoocc_does(seasons):
+    assert [model.trend for model in MODELS] == ["scale({season})" in model.terms for model in MODELS]
+    assert with_season_noise("scale(`an né`)", "an né", seasons) == " + ".join(trend_terms("an né", seasons))
+
+
+def test_no_model_has_a_blank_formula():
+    for model in MODELS:
+        formulas = build_formulas(model, occupancy=[], detection=[], season="year", region="region")
+        assert all(parse_formula(text, part).text for part, text in formulas.items())
 
 
 def test_a_model_says_what_it_lacks():

@@ -21,7 +21,7 @@ from qgis.core import (
 
 from . import parameters as ask
 from .algorithm import Algorithm
-from .formulas import MODELS
+from .formulas import MODELS, with_season_noise
 from .loading import folder_results
 from .parameters import Choices
 from .project_file import NAME, drafting, to_toml
@@ -97,6 +97,7 @@ class FitModel(_Fitting):
     readily it is found.
 
     Model: start with Spatial. The regional models need regions, and those from Space-time down need a season field.
+    With four seasons or more, the trend models allow for good and bad seasons.
 
     Read the failed checks in the log, and the report, before you use the map. The project file qgis-fit.toml is kept
     with the results, and repeats the run.
@@ -131,7 +132,12 @@ class FitModel(_Fitting):
     def work(self, choices: Choices) -> dict[str, Any]:
         folder = choices.output_folder()
         with drafting(folder) as draft:
-            text = to_toml(project_tables(choices, draft.layers), folder)
+            tables = project_tables(choices, draft.layers)
+            if MODELS[choices.position("KIND")].trend and not choices.text("OCCUPANCY_FORMULA").strip():
+                seasons = choices.distinct_values("SURVEYS", "SEASON")
+                model = tables["model"]
+                model["occupancy"] = with_season_noise(model["occupancy"], choices.text("SEASON"), seasons)
+            text = to_toml(tables, folder)
             draft.project.write_text(text, encoding="utf-8")
             choices.feedback.pushConsoleInfo(text)
             self.geoocc(choices, "run", [draft.project], {"out": folder})

@@ -13,6 +13,9 @@ from . import PluginError
 _NUMBERED = re.compile(r"(.+?)[._ -]?([0-9]{1,9})")
 _LOOK_ALIKES = str.maketrans("`\n", "' ")
 _FIELD = "spatial(name='field')"
+# A line takes two seasons, and at least two more are needed to see how far seasons stray from it. The plugin runs in
+# QGIS's Python, so it cannot import geoocc's own constant.
+SEASONS_FOR_NOISE = 4
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Model:
     terms: tuple[str, ...] = ()
     seasons: bool = False
     dynamic: bool = False
+    trend: bool = False
 
 
 # Scripts and saved Processing models choose by position, so new ones go last.
@@ -35,11 +39,13 @@ MODELS = (
         "Local trends: a trend that varies smoothly in space",
         ("scale({season})", _FIELD, "spatial(by=scale({season}), name='trend')"),
         seasons=True,
+        trend=True,
     ),
     Model(
         "Regional trends: a trend for each region",
         ("scale({season})", "bym({region}, name='regional')", "bym({region}, by=scale({season}), name='trend')"),
         seasons=True,
+        trend=True,
     ),
     Model("Auto-logistic: occupancy depends on last season's", ("autologistic()",), seasons=True),
     Model("Auto-logistic with a smooth surface", ("autologistic()", _FIELD), seasons=True),
@@ -91,6 +97,11 @@ def build_formulas(
     if model.dynamic:
         parts |= {"colonisation": [*occupancy], "extinction": [*occupancy]}
     return {part: " + ".join(dict.fromkeys(terms)) or "1" for part, terms in parts.items()}
+
+
+def with_season_noise(occupancy: str, season: str, seasons: int) -> str:
+    """A trend model's formula, allowing for good and bad seasons if enough were surveyed."""
+    return f"{occupancy} + {term(season, 'iid')}" if seasons >= SEASONS_FOR_NOISE else occupancy
 
 
 @dataclass

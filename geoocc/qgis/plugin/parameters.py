@@ -133,6 +133,12 @@ class Choices:
     def fields(self, name: str) -> list[str]:
         return [one for one in self._read("Strings", name) if one]
 
+    def distinct_values(self, layer: str, name: str) -> int:
+        """How many different values the field chosen in `name` has in a source, not counting empty ones."""
+        source = self.source(layer)
+        values = source.uniqueValues(source.fields().lookupField(self.text(name)))
+        return len({str(value).strip() for value in values} - {"", "NULL", "None", "NA"})
+
     def crs(self, name: str) -> str | None:
         """An EPSG code, or else WKT, since QGIS's codes for a user's own CRSs mean nothing elsewhere."""
         crs = self._read("Crs", name)

@@ -27,15 +27,16 @@ class Richness(NamedTuple):
 
 
 RICHNESS = {
-    "sparse": Richness(4.5, (60, 150), 600, (2, 3), (0.15, 0.4)),
-    "moderate": Richness(4.5, (150, 400), 900, (3, 5), (0.3, 0.7)),
+    "sparse": Richness(4.5, (60, 150), 400, (2, 3), (0.15, 0.4)),
+    "moderate": Richness(4.5, (150, 400), 600, (3, 5), (0.3, 0.7)),
     "rich": Richness(1, (1500, 3000), 4500, (3, 4), (0.4, 0.7)),
 }
-_TERM_COUNTS = (0.15, 0.45, 0.28, 0.12)  # the chance of 0, 1, 2 and 3 latent terms
+_TERM_COUNTS = (0.18, 0.56, 0.19, 0.07)  # the chance of 0, 1, 2 and 3 latent terms
 _TERM_SIZES = {"absent": 3, "present": 4, "huge": 3}
 _SLOPE_SIZES = {"absent": 2, "present": 5, "huge": 1}
 _OBSERVERS_BESIDE_FIELD = 0.07  # the share of studies with this pair, which is among the hardest to sample
-_NODES, _SEASONAL_NODES = (80, 240), 60
+# A sampler's cost grows with the nodes and with the hyperparameters, so studies with several terms get smaller meshes.
+_NODES, _SHARED_NODES, _SEASONAL_NODES = (70, 240), (60, 110), (60, 60)
 
 
 class Planned(NamedTuple):
@@ -87,8 +88,7 @@ def plan_study(seed: int, scale: float = 1.0) -> Plan:
     seasons = min(_between(random, model.seasons), limits.site_seasons // limits.sites[0])
     sites = min(_between(random, limits.sites), limits.site_seasons // seasons)
     terms = _terms(random, model, seasons)
-    seasonal_mesh = any(TERMS[term.name].seasonal_mesh for term in terms)
-    nodes = _SEASONAL_NODES if seasonal_mesh else _between(random, _NODES)
+    nodes = _nodes(random, terms)
     effort = Effort(
         area=_pick(random, dict.fromkeys(AREAS, 1)),
         sites=round(scale * sites),
@@ -110,6 +110,13 @@ def _pick(random: np.random.Generator, weights: Mapping[str, float]) -> str:
 
 def _between(random: np.random.Generator, limits: tuple[int, int]) -> int:
     return int(random.integers(*limits, endpoint=True))
+
+
+def _nodes(random: np.random.Generator, terms: tuple[Planned, ...]) -> float:
+    limits = _NODES if len(terms) < 2 else _SHARED_NODES
+    if any(TERMS[term.name].seasonal_mesh for term in terms):
+        limits = _SEASONAL_NODES
+    return float(np.exp(random.uniform(*np.log(limits))))
 
 
 def _slopes(random: np.random.Generator, model: StateModel, seasons: int) -> tuple[Planned, ...]:

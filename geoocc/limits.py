@@ -8,3 +8,4 @@ FORMULA_DEPTH = 30
 FORMULA_CHARACTERS = 10_000
 FIXED_COLUMNS = 2_000
 MODEL_BYTES = 8 * 2**30
+SAMPLING_SECONDS = 2 * 3600  # nominal, on one core, for the default method

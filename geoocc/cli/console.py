@@ -1,6 +1,7 @@
 """Messages, warnings and progress, as plain text on any console."""
 
 import io
+import logging
 import os
 import sys
 import threading
@@ -62,6 +63,13 @@ class _Lines:
             complain(f"PROGRESS {fraction:.3f} {' '.join(stage.split())}")
 
 
+class _Notes(logging.Handler):
+    """What geoocc logs, such as how long sampling should take."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(f"Note: {record.getMessage()}")
+
+
 _bar = _Bar()
 
 
@@ -80,7 +88,7 @@ def complain(text: str) -> None:
 
 @contextmanager
 def attached() -> Iterator[None]:
-    """Print each distinct warning as one line, and let no character be too rare for the console."""
+    """Print each note and distinct warning as one line, and let no character be too rare for the console."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -91,10 +99,17 @@ def attached() -> Iterator[None]:
             seen.add(text)
             complain(f"Warning: {text}")
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", GeooccWarning)
-        warnings.showwarning = show
-        yield
+    notes, level = _Notes(), progress.LOGGER.level
+    progress.LOGGER.addHandler(notes)
+    progress.LOGGER.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", GeooccWarning)
+            warnings.showwarning = show
+            yield
+    finally:
+        progress.LOGGER.removeHandler(notes)
+        progress.LOGGER.setLevel(level)
 
 
 @contextmanager

@@ -28,6 +28,16 @@ def add_product(
         out[j] += scale * total
 
 
+@kernel
+def _products(start: np.ndarray, rows: np.ndarray, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    for j in range(len(start) - 1):
+        for entry in range(start[j], start[j + 1]):
+            i, total = rows[entry], 0.0
+            for k in range(left.shape[1]):
+                total += left[i, k] * right[j, k] + left[j, k] * right[i, k]
+            out[entry] = total / 2
+
+
 class Pattern:
     """Where symmetric matrices have entries. A matrix is then just the values of its lower triangle, by column.
 
@@ -57,6 +67,10 @@ class Pattern:
                 f"This model needs {self.bytes / 2**30:.0f} GB to factorise, and the limit is "
                 f"{limits.FACTOR_BYTES / 2**30:.0f} GB. Use a longer max_edge, fewer seasons or fewer fields."
             )
+        # Nominal seconds, from operation counts alone, so that no choice depends on the clock.
+        count = len(self.tree.update)
+        self.factor_cost = 1e-9 * (self.operations / 40 + 4 * self.entries + 200 * count)
+        self.solve_cost = 1e-9 * (0.7 * self.entries + 30 * count)
         self._scratch = threading.local()
 
     def values(self, matrix: sp.sparray) -> np.ndarray:
@@ -83,6 +97,13 @@ class Pattern:
     def multiply(self, values: np.ndarray, vector: np.ndarray) -> np.ndarray:
         out = np.zeros(self.size)
         add_product(self.start, self.rows, values, vector, 1.0, out)
+        return out
+
+    def outer(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """The values of the symmetric part of `left @ right.T`. A vector counts as one column."""
+        out = np.empty(len(self.rows))
+        columns = (np.ascontiguousarray(one.reshape(self.size, -1)) for one in (left, right))
+        _products(self.start, self.rows, *columns, out)
         return out
 
     def folded(self, values: np.ndarray) -> np.ndarray:
@@ -128,6 +149,12 @@ class Factor:
             out[tree.order] = self._solve_block(np.array(noise, float, order="C"), forward=False)
         else:
             fronts.solve_backward(tree, self.panels, noise, out, np.empty(tree.widest))
+        return out
+
+    def whiten(self, vector: np.ndarray) -> np.ndarray:
+        """Lᵀ P times a vector, which undoes `backward`."""
+        tree, out = self.pattern.tree, np.empty(len(vector))
+        fronts.multiply_transposed(tree, self.panels, vector, out, np.empty(tree.widest))
         return out
 
     def solve(self, vector: np.ndarray) -> np.ndarray:

@@ -137,6 +137,20 @@ def solve_backward(tree: Tree, factor: np.ndarray, vector: np.ndarray, out: np.n
 
 
 @kernel
+def multiply_transposed(tree: Tree, factor: np.ndarray, vector: np.ndarray, out: np.ndarray, local: np.ndarray) -> None:
+    """Set `out` to Lᵀ P `vector`."""
+    for s in range(len(tree.update)):
+        begin, m = tree.row_start[s], tree.row_start[s + 1] - tree.row_start[s]
+        for i in range(np.uint64(m)):
+            local[i] = vector[tree.order[tree.rows[np.uint64(begin) + i]]]
+        for j in range(tree.first[s + 1] - tree.first[s]):
+            at, value = np.uint64(tree.panel[s] + j * m), 0.0
+            for i in range(np.uint64(j), np.uint64(m)):
+                value += factor[at + i] * local[i]
+            out[tree.first[s] + j] = value
+
+
+@kernel
 def solve_block(
     tree: Tree, factor: np.ndarray, block: np.ndarray, local: np.ndarray, sizes: np.ndarray, forward: bool
 ) -> None:

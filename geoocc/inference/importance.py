@@ -3,26 +3,21 @@
 import math
 
 import numpy as np
-from scipy.special import gammaln, logsumexp, softmax
+from scipy.special import logsumexp, softmax
 
 from geoocc import parallel
+from geoocc.inference.frame import student_log_density
+from geoocc.inference.laplace.search import Peak
 from geoocc.inference.problem import DRAWS, Posterior, Problem
-from geoocc.inference.search import Peak
 from geoocc.inference.weights import effective_size, pareto_smooth, resample
-
-
-def student_log_density(squares: np.ndarray | float, size: int, freedom: float) -> np.ndarray:
-    """The standard multivariate Student density at these squared distances."""
-    constant = gammaln((freedom + size) / 2) - gammaln(freedom / 2) - size / 2 * math.log(freedom * math.pi)
-    return constant - (freedom + size) / 2 * np.log1p(squares / freedom)
 
 
 def reweigh(problem: Problem, peak: Peak, random: np.random.Generator) -> Posterior | None:
     """Draws from a Student proposal that is refitted until the weights are safe, or None if they never are."""
     size, prior = problem.size, problem.prior(np.zeros(0))
     precision = problem.pattern.matrix(prior.precision).toarray()
-    centre, root = peak.best.mean, peak.factor.backward(np.eye(size))
-    count = 2 * int(np.clip(0.1 / problem.step_cost, DRAWS, 4 * DRAWS))
+    centre, root = peak.best.mean, peak.gaussian.factor.backward(np.eye(size))
+    count = 2 * int(np.clip(0.05 / problem.step_cost, DRAWS, 4 * DRAWS))
     for freedom in (10.0 + size, 7.0, 5.0, 5.0):
         half = random.standard_normal((count // 2, size)) * np.sqrt(
             freedom / random.chisquare(freedom, (count // 2, 1))

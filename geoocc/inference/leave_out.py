@@ -19,8 +19,8 @@ from geoocc import progress
 from geoocc.inference.cholesky import Factor, Pattern
 from geoocc.inference.copies import Copier, Copies
 from geoocc.inference.histories import Histories
-from geoocc.inference.laplace import MISSING_SHARES, Singular
 from geoocc.inference.likelihood import Likelihood
+from geoocc.inference.mode import MISSING_SHARES, Singular
 from geoocc.inference.problem import Problem
 
 DENSE = 800  # a group that touches more unknowns than this gets a sparse factor of its own

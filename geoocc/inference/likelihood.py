@@ -7,6 +7,7 @@ before it has r = f(1) - f(0), and the log-likelihood is the sum of all f(0). So
 The first layer's curvature is the complete-data information, and the others' is the missing information.
 """
 
+import threading
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -39,6 +40,14 @@ class Likelihood:
         self.constant = float(histories.log_arrangements.sum() - logistic.location.sum())
         start, columns = self.inputs.indptr.astype(np.uint64), self.inputs.indices.astype(np.uint32)
         self.network = network.Network(start, columns, self.inputs.data, offset, layers, output)
+        self.cost = 1e-9 * (1.2 * self.inputs.nnz + 4 * self.nodes)  # nominal seconds for a value and gradient
+        self._scratch = threading.local()
+
+    def scratch(self) -> np.ndarray:
+        """This thread's four rows for the network's state, adjoint, inputs and sigmoids."""
+        if not hasattr(self._scratch, "rows"):
+            self._scratch.rows = np.empty((4, self.size + self.nodes))
+        return self._scratch.rows
 
     @cached_property
     def reach(self) -> sp.csr_array:
@@ -67,10 +76,13 @@ class Likelihood:
         """Where the Hessian has entries."""
         return self.reach.T.tocsr() @ self.reach
 
+    def value(self, latent: np.ndarray) -> float:
+        return float(self.values(latent[None])[0])
+
     def values(self, draws: np.ndarray) -> np.ndarray:
         """The value at each row of `draws`."""
-        out, scratch = np.empty(len(draws)), np.empty((3, self.size + self.nodes))
-        network.evaluate_each(self.network, np.ascontiguousarray(draws, float), scratch, out)
+        out = np.empty(len(draws))
+        network.evaluate_each(self.network, np.ascontiguousarray(draws, float), self.scratch(), out)
         return out + self.constant
 
     def at(self, latent: np.ndarray) -> "Expansion":
@@ -121,8 +133,8 @@ class Expansion:
         network.gram(self.likelihood.slopes, self.slopes, self.weights(missing), pattern.start, pattern.rows, out, work)
         return out
 
-    def skew(self, pattern: Pattern, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient of tr(covariance times the Hessian), and the variance of each node's input."""
+    def skew(self, pattern: Pattern, covariance: np.ndarray, missing: float = 1.0) -> np.ndarray:
+        """The gradient of tr(covariance times the Hessian), with the missing information scaled by `missing`."""
         likelihood, spreads, work = self.likelihood, np.zeros(len(self.slopes)), np.zeros(pattern.size)
         network.spread(likelihood.slopes, self.slopes, covariance, pattern.start, pattern.rows, spreads, work)
         variance, trace, out = np.empty(likelihood.nodes), np.empty(likelihood.nodes), np.zeros(len(self.adjoint))
@@ -137,8 +149,9 @@ class Expansion:
             trace,
             out,
             work,
+            missing,
         )
-        return out[: pattern.size], variance
+        return out[: pattern.size]
 
 
 def _wire(histories: Histories, priors: sp.csr_array) -> tuple[sp.csr_array, np.ndarray, np.ndarray]:

@@ -4,21 +4,23 @@ from dataclasses import replace
 
 import numpy as np
 
+from geoocc import limits, progress
 from geoocc.errors import GeooccError
 from geoocc.inference.importance import reweigh
-from geoocc.inference.integration import integrate
-from geoocc.inference.laplace import Singular, find_mode
+from geoocc.inference.laplace.integration import NEAR_MISS, TOLERANCE, Integrator, best_of
+from geoocc.inference.laplace.search import Peak, find_peak
+from geoocc.inference.mcmc.coordinates import Coordinates, choose_coordinates
+from geoocc.inference.mcmc.sampler import expected_cost, sample
+from geoocc.inference.mode import Singular, find_mode
 from geoocc.inference.problem import DRAWS, Posterior, Problem
-from geoocc.inference.sampler import iteration_cost, sample
-from geoocc.inference.search import DOUBT, explore, find_peak
 from geoocc.inference.weights import stratified_noise
 
 METHODS = ("auto", "laplace", "mcmc", "ml")
 FEW_UNKNOWNS = 60
 EXACT_RUN = 100  # under ml with few coefficients, each run of this many draws has the exact mean and covariance
-# Nominal seconds of one core, counted from operations and never from the clock.
-_CHEAP, _SOON, _AFFORDABLE, _PATIENT = 4.0, 16.0, 600.0, 3600.0
-_USUAL_ITERATIONS = 2000
+CHEAP_SECONDS = 4.0  # nominal; where sampling costs no more, nobody would notice what an approximation saved
+_STEADY_SHARE = 0.5  # of the missing information, where the true Hessian gives a poor approximation
+_DEAR_SECONDS = 600.0  # nominal; where sampling costs less, `auto` prefers it to further rounds of integration
 
 
 def solve(problem: Problem, method: str, seed: int) -> Posterior:
@@ -28,15 +30,11 @@ def solve(problem: Problem, method: str, seed: int) -> Posterior:
         if method == "ml":
             return _because(_maximise(problem, random), "it was asked for")
         peak = find_peak(problem)
-        few = not problem.hyperparameters and problem.size <= FEW_UNKNOWNS
-        if method == "auto" and few and (exact := reweigh(problem, peak, random)):
-            return _because(exact, "the unknowns are few")
-        star, cost = explore(problem, peak, random), _USUAL_ITERATIONS * iteration_cost(problem)
-        exactly, reason = _choose(star.doubt, cost) if method == "auto" else (method == "mcmc", "it was asked for")
-        if not exactly:
-            return _because(integrate(problem, peak, star, random), reason)
-        soon, latest = (_SOON, max(120.0, 2 * cost)) if method == "auto" else (_PATIENT, _PATIENT)
-        return _because(sample(problem, star, random, soon=soon, latest=latest), reason)
+        if method == "auto":
+            return _choose(problem, peak, random)
+        if method == "laplace":
+            return _approximate(problem, peak, random)
+        return _because(sample(choose_coordinates(problem), peak.frame, peak.best.mode, random), "it was asked for")
     except Singular:
         raise GeooccError(
             "The model's precision matrix is singular to machine accuracy. Look for a prior that is extreme for the "
@@ -48,13 +46,50 @@ def _because(posterior: Posterior, reason: str) -> Posterior:
     return replace(posterior, diagnostics=posterior.diagnostics | {"reason": reason})
 
 
-def _choose(doubt: float, cost: float) -> tuple[bool, str]:
-    """Whether to sample, and why."""
-    if doubt <= DOUBT:
-        return (True, "the model is small") if cost <= _CHEAP else (False, "the data are rich enough for it")
-    if cost <= _AFFORDABLE:
-        return True, "the Laplace approximation was in doubt"
-    return False, "the model is too large to sample by default"
+def _choose(problem: Problem, peak: Peak, random: np.random.Generator) -> Posterior:
+    """The quickest method whose own measure of its error is within bounds."""
+    few = not problem.hyperparameters and problem.size <= FEW_UNKNOWNS
+    if few and (exact := reweigh(problem, peak, random)):
+        return _because(exact, "the unknowns are few")
+    reason = "the model is small"
+    if (usual := expected_cost(Coordinates(problem))) > CHEAP_SECONDS:
+        integrator = Integrator(problem, peak, random)
+        # The first points are off centre and their means uncorrected, so only a plain failure there counts.
+        if (error := integrator.first_error) <= 3 * TOLERANCE:
+            found = integrator.integrate(patient=usual > _DEAR_SECONDS and error <= NEAR_MISS)
+            if (error := found.error) <= TOLERANCE:
+                return _because(found.posterior(), "its measured error was small")
+        reason = f"the Laplace approximation's measured error was {error:.2g} SD, over the limit of {TOLERANCE}"
+    coordinates = choose_coordinates(problem)
+    if (cost := expected_cost(coordinates)) > limits.SAMPLING_SECONDS:
+        raise GeooccError(
+            f"This model needs exact sampling, because {reason}. That would take about {progress.duration(cost)} on "
+            f"one core, and the limit for the default method is {progress.duration(limits.SAMPLING_SECONDS)}. Use a "
+            'coarser mesh (a longer max_edge) or fewer terms; or set method = "mcmc" to sample anyway; or set '
+            'method = "laplace" to take the approximation, with its failed check.'
+        )
+    return _because(_sample_within_budget(coordinates, peak, random), reason)
+
+
+def _approximate(problem: Problem, peak: Peak, random: np.random.Generator) -> Posterior:
+    """The Laplace approximation, however poor, unless it gives no usable posterior at all and sampling can."""
+    integrator = Integrator(problem, peak, random)
+    rounds = [integrator.integrate(patient=True)] if integrator.first_error <= NEAR_MISS else []
+    if not rounds or rounds[0].error > NEAR_MISS:
+        peak = find_peak(problem, _STEADY_SHARE)
+        rounds.append(Integrator(problem, peak, random).integrate(patient=True))
+    found = best_of(rounds)
+    if found.broke_down:
+        coordinates = choose_coordinates(problem)
+        if expected_cost(coordinates) <= limits.SAMPLING_SECONDS:
+            reason = f"the Laplace approximation broke down, with a measured error of {found.error:.2g} SD"
+            return _because(_sample_within_budget(coordinates, peak, random), reason)
+    return _because(found.posterior(), "it was asked for")
+
+
+def _sample_within_budget(coordinates: Coordinates, peak: Peak, random: np.random.Generator) -> Posterior:
+    """Chains that mix more slowly than expected get twice the budget before they are stopped."""
+    return sample(coordinates, peak.frame, peak.best.mode, random, budget=2 * limits.SAMPLING_SECONDS)
 
 
 def _maximise(problem: Problem, random: np.random.Generator) -> Posterior:

@@ -171,20 +171,22 @@ def third_derivative(
     trace: np.ndarray,
     out: np.ndarray,
     work: np.ndarray,
+    missing: float,
 ) -> None:
-    """Add the gradient of tr(S ∇²output) to the head of `out`, by a reverse sweep; also each input's variance.
+    """Add the gradient of tr(S ∇²output) to the head of `out`, by a reverse sweep.
 
-    `spreads` holds S times each gradient, and is overwritten by that gradient's adjoint. `trace` is scratch for
-    tr(S ∇²u), and the tail of `out` for the adjoint of u.
+    `spreads` holds S times each gradient, and is overwritten by that gradient's adjoint. `variance` is scratch for
+    each input's variance, `trace` for tr(S ∇²u), and the tail of `out` for the adjoint of u. The curvature of nodes
+    past the first layer is scaled by `missing`.
     """
     size = len(work)
     for node in range(len(sigmoid)):
         bend = sigmoid[node] * (1 - sigmoid[node])
-        total = 0.0
+        total, share = 0.0, 1.0 if node < network.layers[1] else missing
         for place in range(slopes.start[node], slopes.start[node + 1]):
             total += values[place] * spreads[place]
-            spreads[place] *= 2 * adjoint[size + node] * bend
-        variance[node] = total
+            spreads[place] *= 2 * share * adjoint[size + node] * bend
+        variance[node] = share * total
         total = 0.0
         for entry in range(network.start[node], network.start[node + 1]):
             child = np.int64(network.columns[entry]) - size

@@ -8,12 +8,14 @@ import math
 from abc import ABC, abstractmethod
 from copy import copy
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.special import ndtri_exp
 
-from geoocc.inference.cholesky import Pattern
+from geoocc.inference.cholesky import Factor, Pattern
 
 _FREE_SCORES = {"range": (-30, 4), "sigma": (-5, 30), "rho": (-30, 30), "mix": (-5, 5)}
 _CHEBYSHEV = np.polynomial.chebyshev.chebpts1(10)
@@ -32,6 +34,7 @@ class Hyperparameter:
         distance = math.sqrt(-math.log1p(-(value**2))) if kind == "rho" else 1 / value if kind == "range" else value
         return cls(kind, -math.log(probability) / distance)
 
+    @lru_cache(maxsize=256)  # noqa: B019 - a chain asks again and again for the scores that a move left alone
     def transform(self, score: float) -> tuple[float, float]:
         """The value whose prior quantile is that of this normal score, and its derivative.
 
@@ -54,6 +57,15 @@ class Hyperparameter:
         value = math.sqrt(-math.expm1(-distance * distance))
         slope = (1 - value * value) * distance / value * density / tail / self.rate
         return math.copysign(value, held), slope * (distance < 4)
+
+    def scaled(self, score: float, log_factor: float) -> tuple[float, float] | None:
+        """A sigma's score after multiplying it, and the log derivative of that move; None where it is held constant."""
+        low, high = _FREE_SCORES["sigma"]
+        sigma, slope = self.transform(score)
+        moved = -float(ndtri_exp(-self.rate * sigma * math.exp(log_factor)))
+        if not (low < score < high and low < moved < high):
+            return None
+        return moved, log_factor + math.log(slope / self.transform(moved)[1])
 
 
 class Weights(NamedTuple):
@@ -79,6 +91,10 @@ class Precision(ABC):
     def weigh(self, values: list[float]) -> Weights:
         """Evaluate at these hyperparameter values."""
 
+    @abstractmethod
+    def carry(self, effects: np.ndarray, old: list[float], new: list[float]) -> np.ndarray:
+        """Columns of draws from the prior at the `old` values, as the same white noise would give them at the `new`."""
+
 
 class Constant(Precision):
     """A known precision. A singular one is flat along its null space, and is given its log-determinant."""
@@ -90,16 +106,19 @@ class Constant(Precision):
     def weigh(self, values: list[float]) -> Weights:
         return self._weights
 
+    def carry(self, effects: np.ndarray, old: list[float], new: list[float]) -> np.ndarray:
+        return effects
+
 
 class Scaled(Precision):
-    """A structure over sigma², plus a fixed precision along the structure's null space."""
+    """A structure over sigma², plus a fixed precision for `null @ x` if the structure leaves out the last unknown."""
 
     def __init__(
         self, structure: sp.sparray, sigma: Hyperparameter, log_determinant: float = 0.0, null: np.ndarray | None = None
     ) -> None:
         self.matrices = [structure] if null is None else [structure, sp.csr_array(np.outer(null, null))]
         self.hyperparameters = (sigma,)
-        self._constant, self._rank = log_determinant, self.size - (null is not None)
+        self._constant, self._rank, self._null = log_determinant, self.size - (null is not None), null
 
     def weigh(self, values: list[float]) -> Weights:
         (sigma,), count = values, len(self.matrices)
@@ -109,6 +128,12 @@ class Scaled(Precision):
             np.array([[-2 * sigma**-3, 0.0][:count]]),
             np.array([-2 * self._rank / sigma]),
         )
+
+    def carry(self, effects: np.ndarray, old: list[float], new: list[float]) -> np.ndarray:
+        carried = effects * (new[0] / old[0])
+        if self._null is not None:
+            carried[-1] += self._null @ (effects - carried) / self._null[-1]
+        return carried
 
 
 class Mixed(Precision):
@@ -129,6 +154,10 @@ class Mixed(Precision):
         log_determinant = self._constant + float(self._counts @ np.log(weights))
         return Weights(weights, log_determinant, relative * weights, relative @ self._counts)
 
+    def carry(self, effects: np.ndarray, old: list[float], new: list[float]) -> np.ndarray:
+        shares = np.sqrt([new[1] / old[1], (1 - new[1]) / (1 - old[1])])
+        return effects * np.repeat(shares * new[0] / old[0], self._counts)[:, None]
+
 
 class Autoregressive(Precision):
     """A stationary first-order autoregression with unit variance."""
@@ -148,6 +177,15 @@ class Autoregressive(Precision):
             np.array([[2 * rho, 2 * rho, -1 - rho**2]]) / rest**2,
             np.array([2 * links * rho / rest]),
         )
+
+    def carry(self, effects: np.ndarray, old: list[float], new: list[float]) -> np.ndarray:
+        (before,), (after,) = old, new
+        carried = effects.copy()
+        carried[1:] -= before * effects[:-1]
+        carried[1:] *= math.sqrt((1 - after) * (1 + after) / ((1 - before) * (1 + before)))
+        for step in range(1, self.size):
+            carried[step] += after * carried[step - 1]
+        return carried
 
 
 class Matern(Precision):
@@ -171,20 +209,29 @@ class Matern(Precision):
         other.hyperparameters = (range, sigma)
         return other
 
+    def _operator_factor(self, kappa2: float) -> Factor | None:
+        operator = self._stiffness.copy()
+        operator[self._pattern.diagonal] += kappa2 * self._mass
+        return self._pattern.factorise(operator)
+
+    def carry(self, effects: np.ndarray, old: list[float], new: list[float]) -> np.ndarray:
+        before, after = (8 / min(reach, self._longest) ** 2 for reach, _ in (old, new))
+        if after != before:
+            if (factor := self._operator_factor(after)) is None:
+                return np.full(effects.shape, math.nan)
+            effects = effects + (before - after) * factor.solve(self._mass[:, None] * effects)
+        return effects * (math.sqrt(after / before) * new[1] / old[1])
+
     def _operator_determinant(self, log_kappa: float) -> tuple[float, float]:
         """log|K| and its derivative in log kappa.
 
         It is a sum of log(kappa² + eigenvalue), so smooth that a polynomial through ten factorisations gives it to
         about 1e-9 per node over a factor of e in kappa. That spares a factorisation at every step of a chain.
         """
-        panel, pattern = round(log_kappa), self._pattern
+        panel = round(log_kappa)
         if panel not in self._panels:
-            exact = []
-            for kappa in np.exp(panel + _CHEBYSHEV / 2):
-                operator = self._stiffness.copy()
-                operator[pattern.diagonal] += kappa**2 * self._mass
-                factor = pattern.factorise(operator)
-                exact.append(factor.log_determinant if factor else math.nan)
+            factors = (self._operator_factor(kappa**2) for kappa in np.exp(panel + _CHEBYSHEV / 2))
+            exact = [factor.log_determinant if factor else math.nan for factor in factors]
             self._panels[panel] = np.linalg.solve(np.vander(_CHEBYSHEV), exact).tolist()
         place, value, slope = 2 * (log_kappa - panel), 0.0, 0.0
         for coefficient in self._panels[panel]:
@@ -211,12 +258,12 @@ class Separable(Precision):
     def __init__(self, outer: Precision, inner: Precision) -> None:
         self.matrices = [sp.kron(one, other, format="csr") for one in outer.matrices for other in inner.matrices]
         self.hyperparameters = inner.hyperparameters + outer.hyperparameters
-        self._outer, self._inner = outer, inner
+        self.outer, self.inner = outer, inner
 
     def weigh(self, values: list[float]) -> Weights:
-        split, copies, each = len(self._inner.hyperparameters), self._outer.size, self._inner.size
-        inner = self._inner.weigh(values[:split])
-        outer = self._outer.weigh(values[split:])
+        split, copies, each = len(self.inner.hyperparameters), self.outer.size, self.inner.size
+        inner = self.inner.weigh(values[:split])
+        outer = self.outer.weigh(values[split:])
         products = [
             outer.weights[:, None] * inner.weight_slopes[:, None, :],
             outer.weight_slopes[:, :, None] * inner.weights,
@@ -227,3 +274,27 @@ class Separable(Precision):
             np.concatenate(products).reshape(len(values), -1),
             np.concatenate([copies * inner.determinant_slopes, each * outer.determinant_slopes]),
         )
+
+    def carry(self, effects: np.ndarray, old: list[float], new: list[float]) -> np.ndarray:
+        split, copies, each = len(self.inner.hyperparameters), self.outer.size, self.inner.size
+        if old[split:] != new[split:]:
+            effects = self.outer.carry(effects.reshape(copies, -1), old[split:], new[split:])
+        by_copy = effects.reshape(copies, each, -1).transpose(1, 0, 2).reshape(each, -1)
+        carried = self.inner.carry(by_copy, old[:split], new[:split])
+        return carried.reshape(each, copies, -1).transpose(1, 0, 2).reshape(copies * each, -1)
+
+    def temporal_modes(self, values: list[float]) -> np.ndarray:
+        """The eigenvectors of the outer block as columns, smoothest first. The outer block is a series or white."""
+        rho = values[len(self.inner.hyperparameters) :]
+        # An autoregression's precision is the identity plus a multiple of this matrix, whose eigenvalues never cross.
+        links = np.eye(self.outer.size, k=1) + np.eye(self.outer.size, k=-1)
+        links[0, 0] = links[-1, -1] = rho[0] if rho else 1.0
+        vectors = np.linalg.eigh(-links)[1]
+        return vectors * np.sign(vectors[0])
+
+    def modal_weights(self, values: list[float]) -> np.ndarray:
+        """The weights of the inner block's matrices, for one temporal mode after another."""
+        split, modes = len(self.inner.hyperparameters), self.temporal_modes(values)
+        pairs = zip(self.outer.weigh(values[split:]).weights, self.outer.matrices, strict=True)
+        eigenvalues = sum(weight * (modes * (matrix @ modes)).sum(axis=0) for weight, matrix in pairs)
+        return np.outer(eigenvalues, self.inner.weigh(values[:split]).weights).ravel()

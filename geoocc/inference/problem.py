@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,14 +17,24 @@ DRAWS = 1000
 _WORKING_BYTES = 3 * 2**30  # threads are added only while their factors fit in this
 
 
-class Prior(NamedTuple):
+@dataclass
+class Prior:
     """The prior at one value of the hyperparameters' normal scores."""
 
     scores: np.ndarray
-    precision: np.ndarray  # values on the problem's pattern
+    values: list[list[float]]  # each block's hyperparameters
     constant: float  # the log density of scores and unknowns, less the terms in the unknowns
     blocks: list[Weights]
     chain: np.ndarray  # each hyperparameter's derivative with respect to its score
+    basis: sp.csc_array
+    _precision: np.ndarray | None = None
+
+    @property
+    def precision(self) -> np.ndarray:
+        """Its values on the problem's pattern."""
+        if self._precision is None:
+            self._precision = self.basis @ np.concatenate([one.weights for one in self.blocks])
+        return self._precision
 
 
 class Problem:
@@ -45,6 +55,7 @@ class Problem:
         logistic: Logistic | None = None,
     ) -> None:
         self.histories, self.blocks, self.constant = histories, list(blocks), constant
+        self.positions = positions
         self.likelihood = Likelihood(histories, logistic)
         self.size, self.coefficients = self.likelihood.size, blocks[0].size
         self.linear = np.zeros(self.size) if linear is None else np.pad(linear, (0, self.size - len(linear)))
@@ -52,39 +63,49 @@ class Problem:
         structure = sp.block_diag([sum(abs(matrix) for matrix in block.matrices) for block in blocks], format="csr")
         self.pattern = Pattern(structure.astype(bool) + self.likelihood.structure(), positions)
         self.starts = np.cumsum([0] + [block.size for block in blocks]).tolist()
-        owners = [index for index, block in enumerate(blocks) for _ in block.hyperparameters]
-        # Each sigma, and the block that it scales.
-        self.scales = [(index, owners[index]) for index, one in enumerate(self.hyperparameters) if one.kind == "sigma"]
+        self.owners = [index for index, block in enumerate(blocks) for _ in block.hyperparameters]
+        self.sigmas = [index for index, one in enumerate(self.hyperparameters) if one.kind == "sigma"]
         self.basis = self.pattern.basis(
             [matrix for block in blocks for matrix in block.matrices],
             [start for block, start in zip(blocks, self.starts, strict=False) for _ in block.matrices],
         )
-        # Nominal seconds, from operation counts alone, so that no choice depends on the clock.
-        entries, fronts, likelihood = self.pattern.entries, len(self.pattern.tree.update), self.likelihood
-        self.factor_cost = 1e-9 * (self.pattern.operations / 25 + 10 * entries + 300 * fronts)
-        self.step_cost = 1e-9 * (1.5 * entries + 40 * fronts + 2 * likelihood.inputs.nnz + 10 * likelihood.nodes)
-        self.threads = max(1, int(_WORKING_BYTES // (self.pattern.bytes + 40 * self.likelihood.reach.nnz)))
+        self.step_cost = self.pattern.solve_cost + self.likelihood.cost  # of a gradient and a solve
+
+    def threads_for(self, pattern: Pattern) -> int:
+        """How many threads may hold factors of this pattern at once."""
+        return max(1, int(_WORKING_BYTES // (pattern.bytes + 40 * self.likelihood.reach.nnz)))
 
     def prior(self, scores: np.ndarray) -> Prior:
         pairs = [one.transform(score) for one, score in zip(self.hyperparameters, scores.tolist(), strict=True)]
-        values, weighed = iter(pairs), []
-        for block in self.blocks:
-            weighed.append(block.weigh([next(values)[0] for _ in block.hyperparameters]))
+        remaining = iter(pairs)
+        values = [[next(remaining)[0] for _ in block.hyperparameters] for block in self.blocks]
+        weighed = [block.weigh(own) for block, own in zip(self.blocks, values, strict=True)]
         constant = sum(one.log_determinant for one in weighed) - scores @ scores - len(scores) * math.log(2 * math.pi)
-        precision = self.basis @ np.concatenate([one.weights for one in weighed])
-        return Prior(scores, precision, self.constant + constant / 2, weighed, np.array([slope for _, slope in pairs]))
+        slopes = np.array([slope for _, slope in pairs])
+        return Prior(scores, values, self.constant + constant / 2, weighed, slopes, self.basis)
 
     def prior_gradient(self, prior: Prior, moments: np.ndarray) -> np.ndarray:
         """The expected gradient of the log prior in the scores, given the unknowns' second moments on the pattern."""
+        slopes = np.concatenate([one.determinant_slopes for one in prior.blocks])
+        return slopes * prior.chain / 2 - prior.scores + self.gradient_change(prior, moments)
+
+    def gradient_change(self, prior: Prior, moments: np.ndarray) -> np.ndarray:
+        """What is added to `prior_gradient` when these are added to the second moments."""
         traces = self.basis.T @ self.pattern.folded(moments)
         pieces = np.split(traces, np.cumsum([len(one.weights) for one in prior.blocks])[:-1])
-        slopes = [
-            one.determinant_slopes - one.weight_slopes @ piece for one, piece in zip(prior.blocks, pieces, strict=True)
-        ]
-        return np.concatenate(slopes) * prior.chain / 2 - prior.scores
+        slopes = [one.weight_slopes @ piece for one, piece in zip(prior.blocks, pieces, strict=True)]
+        return -np.concatenate(slopes) * prior.chain / 2
 
     def log_prior(self, prior: Prior, latent: np.ndarray) -> float:
         return prior.constant + float((self.linear - self.pattern.multiply(prior.precision, latent) / 2) @ latent)
+
+    def carry(self, latent: np.ndarray, block: int, scores: np.ndarray, moved: np.ndarray) -> np.ndarray:
+        """The unknowns, with one block's carried from its prior at `scores` to that at `moved`."""
+        indices = [index for index, owner in enumerate(self.owners) if owner == block]
+        old, new = ([self.hyperparameters[one].transform(at[one])[0] for one in indices] for at in (scores, moved))
+        carried, own = latent.copy(), slice(self.starts[block], self.starts[block + 1])
+        carried[own] = self.blocks[block].carry(latent[own, None], old, new)[:, 0]
+        return carried
 
     def natural(self, scores: np.ndarray) -> np.ndarray:
         """Hyperparameter values for an array of scores, which run along its last axis."""
@@ -109,6 +130,8 @@ class Posterior:
         Chains by draws by coefficients and then hyperparameters: a longer sample where there is one, for summaries.
     diagnostics
         What the method says of itself, as JSON values.
+    pilot
+        For an approximation, a few exact draws as columns and the approximate draws that are paired with them.
     """
 
     method: str
@@ -117,3 +140,4 @@ class Posterior:
     hyperparameters: np.ndarray
     trace: np.ndarray
     diagnostics: dict[str, Any] = field(default_factory=dict)
+    pilot: tuple[np.ndarray, np.ndarray] | None = None

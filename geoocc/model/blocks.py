@@ -63,11 +63,13 @@ def _field(mesh: Mesh) -> priors.Matern:
 
 
 def _random_walk(knots: int, sigma: Hyperparameter) -> Block:
+    """The straight line is an unknown of its own, so that the huge precision of a tiny sigma never touches it."""
     bends = np.diff(np.eye(knots), 2, axis=0)
     typical = np.exp(np.log((np.linalg.pinv(bends) ** 2).sum(axis=1)).mean())
-    basis = np.diff(np.eye(knots), axis=0).T
-    structure = typical * (bends @ basis).T @ (bends @ basis)
     line = (np.arange(knots) - (knots - 1) / 2) / np.arange(knots).std()
+    wiggles = np.delete(np.diff(np.eye(knots), axis=0).T, knots // 2 - 1, axis=1)
+    basis = np.column_stack([wiggles, line])
+    structure = np.pad(typical * (bends @ wiggles).T @ (bends @ wiggles), (0, 1))
     slope = line @ basis / knots / TREND_SD
     log_determinant = float(np.linalg.slogdet(structure + np.outer(slope, slope))[1])
     return Block(priors.Scaled(sp.csr_array(structure), sigma, log_determinant, slope), sp.csr_array(basis))

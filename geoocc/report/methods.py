@@ -166,6 +166,11 @@ def _fitting(fit: Fit) -> list[str]:
             + ", integrated numerically over the hyperparameters" * bool(fit.model.terms)
             + "."
         )
+        if "interval_error" in found:  # an older saved model has no such measure
+            how += (
+                " Short exact chains put its largest error, at an end of a 95% interval, at "
+                f"{found['interval_error']:.2f} posterior SD."
+            )
     sentences = ["The true occupancy states were summed out of the likelihood.", how]
     if method != "ml":
         draws = fit.draws.shape[1]

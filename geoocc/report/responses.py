@@ -30,7 +30,7 @@ def curves(subject: Subject) -> Exhibit | None:
     model = subject.fit.model
     caption = (
         f"Each probability across the surveyed values of one covariate, with its {subject.interval}. Other numbers "
-        "are held at their means and other classes at the commonest."
+        "are held at their means, discounting extreme outliers, and other classes at the commonest."
         + " Fields and random effects are set to zero." * bool(model.terms)
         + " Occupancy is that of a site that was empty last season." * (model.kind == "autologistic")
         + " Occupancy is that of the first season." * (model.kind == "dynamic")

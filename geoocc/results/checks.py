@@ -11,7 +11,6 @@ from geoocc.model.design import Design
 from geoocc.model.latent import diameter
 from geoocc.model.terms import Spatial
 from geoocc.model.trends import SEASONS_FOR_NOISE, written_name
-from geoocc.results.computation import computation_checks
 from geoocc.results.estimability import led_by_prior, unbounded
 from geoocc.results.fit import Fit
 from geoocc.results.residuals import MORAN_SITES, morans_i, predictive_test, quantile_residuals
@@ -43,8 +42,7 @@ def run_checks(design: Design, fit: Fit) -> None:
     else:
         residuals = first_detection_residuals(design.histories, schedule, draws[:, 0], random)
     fit.cells["residual"] = residuals[design.cells.surveyed]
-    fit.record["checks"] = [
-        *computation_checks(fit),
+    fit.record["checks"] += [
         *_fields(design, fit),
         *([] if design.flat else [_priors(design, fit)]),
         _separation(design, fit),

@@ -1,39 +1,47 @@
 """The checks of whether the posterior was computed accurately."""
 
-from collections.abc import Iterator
-
-from geoocc.inference.search import DOUBT
-from geoocc.results.fit import Fit
+from geoocc.inference.laplace.integration import TOLERANCE
+from geoocc.inference.mcmc.sampler import LEAST_EFFECTIVE_SIZE, WORST_R_HAT
+from geoocc.inference.problem import Posterior
 from geoocc.results.verdicts import Check, verdict
 
-R_HAT, EFFECTIVE_SIZE = 1.05, 100
+_SOURCES = {
+    "coefficients": "a coefficient",
+    "logits": "a typical site's or visit's probability",
+    "mean probabilities": "a probability's mean over the surveys",
+    "hyperparameters": "a range, sigma or correlation",
+    "surrogate": "a range, sigma or correlation",
+    "resampling": "a range, sigma or correlation",
+    "anchors": "a coefficient",
+}
 
 
-def computation_checks(fit: Fit) -> list[Check]:
-    return [_convergence(fit), *_approximation(fit)]
+def computation_checks(posterior: Posterior) -> list[Check]:
+    if posterior.method == "laplace":
+        return [_convergence(posterior), _approximation(posterior)]
+    return [_convergence(posterior)]
 
 
-def _convergence(fit: Fit) -> Check:
-    passed, found, detail = fit.record["converged"], fit.record["diagnostics"], ""
-    if fit.record["method"] == "mcmc":
-        passed = passed and found["r_hat"] < R_HAT and found["effective_size"] >= EFFECTIVE_SIZE
-        detail = (
-            f" The worst R-hat is {found['r_hat']:.3f} (it should be under {R_HAT}), and the least effective sample "
-            f"size is {found['effective_size']:,.0f} (it should be {EFFECTIVE_SIZE} or more)."
-        )
+def _convergence(posterior: Posterior) -> Check:
+    found = posterior.diagnostics
+    message = "The fit converged." if posterior.converged else "The fit did not converge."
     advice = "Do not rely on these estimates. Remove the terms that the data say least about, or give firmer priors."
-    if fit.record["requested_method"] != "mcmc":
-        advice += ' Or try method = "mcmc", which keeps sampling for longer.'
-    return verdict("convergence", passed, f"The fit {'converged' if passed else 'did not converge'}.{detail}", advice)
-
-
-def _approximation(fit: Fit) -> Iterator[Check]:
-    if fit.record["method"] == "laplace":
-        passed = (doubt := fit.record["diagnostics"]["doubt"]) <= DOUBT
-        yield verdict(
-            "approximation",
-            passed,
-            f"The data are {'rich enough' if passed else 'too sparse'} for the Laplace approximation: its measure of "
-            f"doubt is {doubt:.2f}, and the limit is {DOUBT}.",
-            'Intervals may be too narrow. Set method = "mcmc", which is exact but slower.',
+    if posterior.method == "mcmc":
+        message += (
+            f" The worst R-hat is {found['r_hat']:.3f} (it should be under {WORST_R_HAT}), and the least effective "
+            f"sample size is {found['effective_size']:,.0f} (it should be {LEAST_EFFECTIVE_SIZE} or more)."
         )
+    elif posterior.method == "laplace":
+        advice = 'Do not rely on these estimates. Set method = "auto" or "mcmc", which sample the exact posterior.'
+    return verdict("convergence", posterior.converged, message, advice)
+
+
+def _approximation(posterior: Posterior) -> Check:
+    source, error = max(posterior.diagnostics["interval_errors"].items(), key=lambda item: item[1])
+    return verdict(
+        "approximation",
+        error <= TOLERANCE,
+        f"The Laplace approximation's largest measured error moves an end of the 95% interval of {_SOURCES[source]} "
+        f"by {error:.2f} SD. The limit is {TOLERANCE}.",
+        'Intervals may be too narrow or off centre. Set method = "mcmc", which is exact but slower.',
+    )

@@ -23,7 +23,8 @@ _POINTS = 61
 def response_curves(fit: Fit) -> pd.DataFrame:
     """A row per `part`, `variable` and either a numeric `value` or a class's `level`, with the statistics.
 
-    Other numbers are at their means and other classes at their commonest. Fields and random effects are zero, and an
+    Other numbers are at their means, discounting extreme outliers, and other classes at their commonest.
+    Fields and random effects are zero, and an
     auto-logistic site was empty last season.
     """
     tables = [table for part in fit.model.parts.values() for table in _curves(fit, part)]

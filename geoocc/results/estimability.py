@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import block_diag
 
-from geoocc.inference.laplace import Singular, find_mode
+from geoocc.inference.mode import Singular, find_mode
 from geoocc.inference.priors import Hyperparameter
 from geoocc.model.blocks import hyperparameter
 from geoocc.model.design import Design

@@ -16,8 +16,10 @@ from geoocc.files import existing_files
 from geoocc.inference.methods import METHODS, solve
 from geoocc.model.design import Design, build_design
 from geoocc.results.checks import run_checks
+from geoocc.results.computation import computation_checks
 from geoocc.results.fit import Fit
-from geoocc.results.scores import equilibrium, score_cells
+from geoocc.results.scores import PilotCorrection, equilibrium, score_cells
+from geoocc.results.verdicts import FailedChecks
 from geoocc.surveys import Surveys
 
 
@@ -58,7 +60,7 @@ def fit(
     priors
         Such as ``{"occupancy": "normal(0, 1.5)", "detection.Intercept": "logistic(0, 1)"}``.
     method
-        "auto" is exact wherever the approximation is in doubt. The others are "laplace", "mcmc" and "ml".
+        "auto" is exact unless an approximation proves as accurate. The others are "laplace", "mcmc" and "ml".
     seed
         The same seed gives the same result.
     """
@@ -80,7 +82,9 @@ def fit(
     )
     given = [mesh, template, *(covariates or {}).values(), *(regions or {}).values()]
     layers = [path for one in given for path in (one.values() if isinstance(one, Mapping) else [one])]
-    return fit_design(design, method, seed, inputs=layers)
+    result = fit_design(design, method, seed, inputs=layers)
+    FailedChecks.of(result.record).warn_if_unreliable()
+    return result
 
 
 def check_settings(method: str, seed: int) -> None:
@@ -100,8 +104,11 @@ def fit_design(design: Design, method: str = "auto", seed: int = 1, *, inputs: I
         transform = block_diag(
             *(part.transform for part in model.parts.values()), np.eye(len(posterior.hyperparameters))
         )
-        cells, scores = score_cells(design, draws)
-        found = dict(posterior.diagnostics)
+        found, correction = dict(posterior.diagnostics), None
+        if posterior.pilot is not None:
+            correction = PilotCorrection.of(design.histories, *map(design.effects, posterior.pilot))
+            found["waic_error"] = correction.waic_error
+        cells, scores = score_cells(design, draws, correction)
         if posterior.method == "ml":
             covariance = transform @ np.array(found.pop("covariance")) @ transform.T
             found |= {
@@ -125,7 +132,7 @@ def fit_design(design: Design, method: str = "auto", seed: int = 1, *, inputs: I
             **scores,
             **({} if model.kind == "static" else {"equilibrium": equilibrium(design, draws)}),
             "diagnostics": found,
-            "checks": [],
+            "checks": computation_checks(posterior),
             "versions": _versions(),
         }
         result = Fit(

@@ -1,15 +1,19 @@
 """What the draws say of each surveyed site-season, and the information criteria, with the true state summed out."""
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from scipy.special import expit
 
 from geoocc import parallel, progress
-from geoocc.inference.histories import distinct_rows, softplus_and_sigmoid
+from geoocc.inference.histories import Histories, distinct_rows, softplus_and_sigmoid
 from geoocc.inference.methods import EXACT_RUN
 from geoocc.model.design import Design
 
+_PILOT_PAIRS = 32
 _BATCH_VALUES = 400_000  # of one array, so that a batch of draws stays in the processor's cache
 
 
@@ -19,7 +23,44 @@ def batches(rows: int, draws: int) -> list[slice]:
     return [slice(start, min(start + size, draws)) for start in range(0, draws, size)]
 
 
-def score_cells(design: Design, draws: np.ndarray) -> tuple[pd.DataFrame, dict[str, float]]:
+@dataclass(frozen=True)
+class PilotCorrection:
+    """What an approximation misses of each cell's scores, from exact draws and the approximate ones paired with them.
+
+    Without it WAIC differs by tens between methods, even where their intervals agree.
+    """
+
+    log_likelihood: np.ndarray
+    penalty: np.ndarray
+    waic: np.ndarray
+    waic_error: float  # the standard error of the total
+
+    @classmethod
+    def of(cls, histories: Histories, exact: np.ndarray, twins: np.ndarray) -> "PilotCorrection":
+        def log_likelihood(latent: np.ndarray) -> np.ndarray:
+            runs = batches(len(histories.step), min(latent.shape[1], _PILOT_PAIRS))
+            chosen = latent[:, np.linspace(0, latent.shape[1] - 1, runs[-1].stop).astype(int)]
+            return np.hstack([histories.states(chosen[:, run]).log_likelihood.astype(np.float32) for run in runs])
+
+        def shares(values: np.ndarray) -> np.ndarray:
+            """Each draw's first-order share in each cell's mean, variance and log mean likelihood."""
+            mean, ratio = values.mean(axis=1, keepdims=True), np.exp(values - values.max(axis=1, keepdims=True))
+            level = ratio.mean(axis=1, keepdims=True)
+            log_mean = values.max(axis=1, keepdims=True) + np.log(level) + ratio / level - 1
+            return np.array([values, (values - mean) ** 2, log_mean])
+
+        ours, theirs = parallel.each(lambda latent: shares(log_likelihood(latent)), (exact, twins))
+        mean, penalty, log_mean = ours - theirs
+        waic = -2 * (log_mean - penalty)
+        # Half of the draws mirror the others, so only half are independent.
+        error = waic.sum(axis=0, dtype=float).std() / math.sqrt(waic.shape[1] / 2)
+        mean, penalty, waic = (one.mean(axis=1, dtype=float) for one in (mean, penalty, waic))
+        return cls(mean, penalty, waic, float(error))
+
+
+def score_cells(
+    design: Design, draws: np.ndarray, correction: PilotCorrection | None = None
+) -> tuple[pd.DataFrame, dict[str, float]]:
     """A row per surveyed site-season, and WAIC and DIC.
 
     In a chain, a site-season's likelihood is conditional on the site's earlier seasons, so the terms add up to the
@@ -53,6 +94,10 @@ def score_cells(design: Design, draws: np.ndarray) -> tuple[pd.DataFrame, dict[s
     psi, square, occupied, excess, excess_square, ratio = (totals.T / ([total] * 2 + [scored] * 4))[cells.surveyed].T
     at_mean, penalty = centre.log_likelihood[cells.surveyed, 0], (excess_square - excess**2) * scored / (scored - 1)
     pointwise = -2 * (at_mean + np.log(ratio) - penalty)
+    if correction is not None:
+        excess += correction.log_likelihood[cells.surveyed]
+        penalty += correction.penalty[cells.surveyed]
+        pointwise += correction.waic[cells.surveyed]
     counts = {"detections": histories.detections, "trials": histories.trials}
     table = {
         "site": cells.site[cells.surveyed],

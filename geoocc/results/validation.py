@@ -9,23 +9,20 @@ from typing import Any
 import msgspec
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
 from scipy.special import logsumexp
 
 from geoocc import parallel, progress
 from geoocc.errors import GeooccError, suggestion
 from geoocc.files import PathLike, staged
 from geoocc.gis.crs import Plane
-from geoocc.inference.laplace import Singular
 from geoocc.inference.leave_out import Groups, Prediction, leave_out, predict
 from geoocc.inference.methods import solve
-from geoocc.inference.problem import Posterior
+from geoocc.inference.mode import Singular
 from geoocc.model.design import Design, build_design
 from geoocc.model.latent import diameter, require_seasons
 from geoocc.results import folds
 from geoocc.results.computation import computation_checks
 from geoocc.results.estimability import prior_scores
-from geoocc.results.fit import Fit
 from geoocc.results.fitting import check_settings
 from geoocc.results.scores import batches
 from geoocc.results.verdicts import Check, FailedChecks
@@ -168,30 +165,6 @@ def validate_design(
     return Validation(failed.mark(table), settings)
 
 
-def _checks(design: Design, posterior: Posterior, method: str, seed: int) -> list[Check]:
-    """Whether a posterior was computed accurately, as `geoocc.fit` would judge it."""
-    transforms = [part.transform for part in design.model.parts.values()]
-    transform = block_diag(*transforms, np.eye(len(posterior.hyperparameters)))
-    record = {
-        "converged": posterior.converged,
-        "method": posterior.method,
-        "requested_method": method,
-        "seed": seed,
-        "diagnostics": posterior.diagnostics,
-    }
-    unscored = Fit(
-        model=design.model,
-        draws=design.effects(posterior.latent),
-        hyperparameters=posterior.hyperparameters,
-        trace=posterior.trace @ transform.T,
-        record=record,
-        site_ids=design.surveys.site_ids,
-        site_geometry=design.surveys.geometry,
-        cells=pd.DataFrame(),
-    )
-    return computation_checks(unscored)
-
-
 def _distance(surveys: Surveys, given: Any, what: str, *, allow_zero: bool = False) -> float:
     if surveys.plane is not None:
         return surveys.plane.distance(given, what, allow_zero=allow_zero)
@@ -238,7 +211,7 @@ def _without_refits(
             "Without one of the groups the model cannot be estimated. Use smaller groups, a simpler model or `blocks`."
         ) from None
     ran: dict[str, Any] = {"refits": 0, "method": posterior.method, "converged": posterior.converged}
-    ran["checks"] = _checks(design, posterior, method, seed)
+    ran["checks"] = computation_checks(posterior)
     return prediction, {"left_out": sizes[plan.owner[plan.target]]}, ran
 
 
@@ -267,7 +240,7 @@ def _refit_blocks(
         result.log_score[hidden] = logsumexp(scores, axis=0, b=shares)[hidden]
         result.psi[hidden] = (shares * psi).sum(axis=0)[hidden]
         methods, converged = [*methods, posterior.method], converged and posterior.converged
-        for check in _checks(design, posterior, method, seed):
+        for check in computation_checks(posterior):
             if check["name"] not in checks or checks[check["name"]]["passed"]:
                 checks[check["name"]] = check | {"message": f"Without fold {one + 1}: {check['message']}"}
     progress.report("Refitting", 1)

@@ -146,7 +146,7 @@ def test_a_narrow_console_gets_plain_warnings_and_progress_lines():
     environment = os.environ | {"PYTHONIOENCODING": "cp1252", "GEOOCC_PROGRESS": "lines"}
     done = subprocess.run([*PROGRAM, "fit", "."], capture_output=True, encoding="cp1252", env=environment, check=True)
     assert "detection ~ \\u98a8" in done.stdout
-    assert {line.split()[0] for line in done.stderr.splitlines()} == {"Warning:", "PROGRESS"}
+    assert {line.split()[0] for line in done.stderr.splitlines()} == {"Note:", "Warning:", "PROGRESS"}
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
@@ -165,3 +165,13 @@ def test_ctrl_c_ends_a_batch_and_its_workers_cleanly():
         said = child.stderr.read()  # It ends only when the workers, which share it, are gone.
     assert child.returncode == 130 and "Stopped" in said and "Traceback" not in said
     assert geoocc.load("results/owl").record["converged"]
+
+
+def test_sampling_is_announced_first_and_refused_past_its_budget(monkeypatch, capsys):
+    Path("sparse.toml").write_text(PROJECT.replace("scale(elev)", "smooth(elev)"), "utf-8")
+    do("fit sparse.toml --out kept")
+    assert "Note: Sampling the exact posterior should take about" in capsys.readouterr().err
+    before = contents(Path("kept"))
+    monkeypatch.setattr("geoocc.limits.SAMPLING_SECONDS", 0.01)
+    assert execute(["fit", "sparse.toml", "--out", "kept"]) == 2
+    assert 'method = "laplace"' in capsys.readouterr().err and contents(Path("kept")) == before

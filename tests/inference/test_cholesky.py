@@ -33,6 +33,11 @@ def test_factor_matches_dense_algebra(seed):
     np.testing.assert_allclose(factor.selected_inverse(), inverse[pattern.rows, pattern.columns], atol=1e-10)
     colour = factor.backward(np.eye(size))
     np.testing.assert_allclose(colour @ colour.T, inverse, atol=1e-10)
+    np.testing.assert_allclose(factor.whiten(colour @ vector), vector, atol=1e-10)
+    product = block @ block[::-1].T
+    np.testing.assert_allclose(
+        pattern.outer(block, block[::-1]), (product + product.T)[pattern.rows, pattern.columns] / 2
+    )
 
 
 def test_indefinite_matrix_has_no_factor():

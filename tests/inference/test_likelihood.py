@@ -55,7 +55,7 @@ def test_third_derivative_matches_differences(case):
     expected = differences(
         lambda point: -pattern.folded(covariance) @ likelihood.at(point).information(pattern), latent
     )
-    np.testing.assert_allclose(likelihood.at(latent).skew(pattern, covariance)[0], expected, rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(likelihood.at(latent).skew(pattern, covariance), expected, rtol=1e-6, atol=1e-6)
 
 
 def test_logistic_priors_add_their_density(case):

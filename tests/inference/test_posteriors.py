@@ -4,55 +4,23 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from chains import differences, random_histories
-from scipy.special import expit, logsumexp, softmax
+from quadratures import SIGMA, grouped, quadrature
 from scipy.stats import genpareto, norm
 
-from geoocc import parallel
+from geoocc import limits, parallel
+from geoocc.errors import GeooccError
 from geoocc.inference import methods
-from geoocc.inference.histories import Histories
-from geoocc.inference.laplace import approximate
-from geoocc.inference.mixing import assess
+from geoocc.inference.laplace.approximation import approximate
+from geoocc.inference.laplace.integration import TOLERANCE, Integrator
+from geoocc.inference.laplace.pilot import interval_error
+from geoocc.inference.laplace.process import Process
+from geoocc.inference.laplace.search import find_peak
+from geoocc.inference.mcmc.mixing import assess
 from geoocc.inference.priors import Autoregressive, Constant, Hyperparameter, Scaled, Separable
 from geoocc.inference.problem import Problem
 from geoocc.inference.weights import bridge, pareto_smooth
 
-SIGMA = Hyperparameter.penalised("sigma", 1, 0.3)
-
-
-def grouped(groups, each, seed=3, effects=True):
-    """Sites with four tries each, an intercept for each part, and an occupancy effect for each group."""
-    random = np.random.default_rng(seed)
-    group = np.repeat(np.arange(groups), each)
-    present = random.random(len(group)) < expit(random.normal(0, 1.2, groups))[group]
-    seen, ones = random.binomial(4, 0.4 * present), np.ones((len(group), 1))
-    members = np.eye(groups)[group][:, : groups * effects]
-    state, detection = (
-        sp.csr_array(np.hstack(row)) for row in ([ones, 0 * ones, members], [0 * ones, ones, 0 * members])
-    )
-    histories = Histories(0 * group, state, state, detection, np.arange(len(group)), seen, np.full(len(group), 4))
-    blocks = [Constant(sp.eye_array(2), 0.0)] + [Scaled(sp.eye_array(groups), SIGMA)] * effects
-    return Problem(histories, blocks), seen.reshape(groups, each)
-
-
-def quadrature(seen, effects=True):
-    """The log evidence, and the mean and SD of both intercepts and of sigma."""
-    a, b = np.linspace(-4, 4, 41), np.linspace(-2, 1.2, 65)
-    sigma = (np.arange(30) + 0.5) * 0.2 if effects else np.zeros(1)
-    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
-    psi, p = expit(a[:, None, None] + sigma[:, None] * nodes), expit(b)
-    total = norm.logpdf(a)[:, None, None] + np.log(0.2 * 0.05) + norm.logpdf(b) + 0 * sigma[:, None]
-    if effects:
-        total += (np.log(SIGMA.rate * 0.2) - SIGMA.rate * sigma)[:, None]
-    for row in seen:
-        hits = row[row > 0]
-        blank = (1 - psi[..., None] * (1 - (1 - p) ** 4)) ** (row == 0).sum()
-        total += np.log(np.einsum("asn,asnb->asb", psi ** len(hits) * weights / weights.sum(), blank))
-        total += hits.sum() * np.log(p) + (4 - hits).sum() * np.log(1 - p) + np.log([1, 4, 6, 4, 1])[hits].sum()
-    weight, moments = softmax(total), []
-    for values in (a[:, None, None], b, sigma[:, None])[: 2 + effects]:
-        mean = (weight * values).sum()
-        moments.append((mean, np.sqrt((weight * (values - mean) ** 2).sum())))
-    return logsumexp(total), *np.array(moments).T
+RICH_AND_SPARSE = [((10, 100), 1.2), ((40, 2), 3.0)]
 
 
 @pytest.mark.parametrize(
@@ -85,18 +53,21 @@ def test_a_seed_gives_one_result_on_any_number_of_threads(method):
     assert not np.array_equal(draws[1], draws[2])
 
 
+@pytest.mark.parametrize("missing", [1.0, 0.5])
 @pytest.mark.parametrize("seed", range(3))
-def test_laplace_value_and_gradient_match_dense_algebra_and_differences(seed):
+def test_laplace_value_and_gradient_match_dense_algebra_and_differences(seed, missing):
     series = Separable(Autoregressive(4, Hyperparameter("rho")), Scaled(sp.eye_array(1), SIGMA))
     blocks = [Constant(sp.eye_array(2), 0.0), series, Scaled(sp.eye_array(3), SIGMA)]
     problem, scores = Problem(random_histories(seed), blocks), np.array([-0.2, 0.5, 0.1])
 
     def at(scores):
-        return approximate(problem, scores, np.zeros(9), tolerance=1e-16)[0]
+        return approximate(problem, scores, np.zeros(9), tolerance=1e-16, missing=missing)[0]
 
     found = at(scores)
     prior = problem.pattern.matrix(problem.prior(scores).precision).toarray()
-    hessian = prior - differences(lambda x: problem.likelihood.at(x).gradient, found.mode)
+    complete = problem.pattern.matrix(problem.likelihood.at(found.mode).information(problem.pattern, 0)).toarray()
+    observed = -differences(lambda x: problem.likelihood.at(x).gradient, found.mode)
+    hessian = prior + complete + missing * (observed - complete)
     determinants = np.linalg.slogdet(prior)[1] - np.linalg.slogdet(hessian)[1]
     value = problem.likelihood.at(found.mode).value + (determinants - found.mode @ prior @ found.mode) / 2
     assert found.value == pytest.approx(value + norm.logpdf(scores).sum(), abs=1e-6)
@@ -109,13 +80,62 @@ def test_mean_correction_moves_the_mode_to_the_mean():
     assert np.abs(found.mean - mean).max() < np.abs(found.mode - mean).max() / 4
 
 
-def test_auto_approximates_only_rich_or_huge_problems(monkeypatch):
-    monkeypatch.setattr(methods, "_CHEAP", 0)
-    assert methods.solve(grouped(10, 100)[0], "auto", 1).method == "laplace"
-    assert methods.solve(grouped(30, 2)[0], "auto", 1).method == "mcmc"
-    monkeypatch.setattr(methods, "_AFFORDABLE", 0)
-    posterior = methods.solve(grouped(30, 2)[0], "auto", 1)
-    assert posterior.method == "laplace" and posterior.diagnostics["doubt"] > methods.DOUBT
+@pytest.mark.parametrize("method", ["laplace", "mcmc"])
+def test_an_absent_effect_matches_quadrature(method):
+    problem, seen = grouped(20, 12, sigma=0)
+    evidence, mean, sd = quadrature(seen, sigma_step=0.06)
+    posterior = methods.solve(problem, method, 1)
+    assert (posterior.method, posterior.converged) == (method, True)
+    assert posterior.diagnostics["log_marginal_likelihood"] == pytest.approx(evidence, abs=0.15)
+    sample = np.vstack(posterior.trace)
+    np.testing.assert_allclose((sample.mean(axis=0) - mean) / sd, 0, atol=0.17)
+    np.testing.assert_allclose(sample.std(axis=0) / sd, 1, atol=0.13)
+
+
+@pytest.mark.parametrize(("groups", "each", "sigma", "passes"), [(10, 40, 1.2, True), (40, 2, 3.0, False)])
+def test_the_measured_error_bounds_the_real_one(groups, each, sigma, passes):
+    problem, seen = grouped(groups, each, sigma=sigma)
+    _, mean, sd = quadrature(seen)
+    random = np.random.default_rng(1)
+    found = Integrator(problem, find_peak(problem), random).integrate(patient=False)
+    sample = np.vstack(found.posterior().trace)
+    real = interval_error((sample.mean(axis=0) - mean) / sd, np.log(sample.std(axis=0) / sd)).max()
+    assert (found.error <= TOLERANCE) == passes
+    assert real < 2 * found.error
+
+
+def test_auto_approximates_only_where_the_measured_error_is_small(monkeypatch):
+    monkeypatch.setattr(methods, "CHEAP_SECONDS", 0)
+    rich, sparse = (methods.solve(grouped(*shape, sigma=sigma)[0], "auto", 1) for shape, sigma in RICH_AND_SPARSE)
+    assert rich.method == "laplace" and rich.diagnostics["interval_error"] <= TOLERANCE
+    assert sparse.method == "mcmc" and "measured error" in sparse.diagnostics["reason"]
+
+
+def test_auto_refuses_past_its_budget_and_the_remedies_work(monkeypatch, caplog):
+    monkeypatch.setattr(methods, "CHEAP_SECONDS", 0)
+    monkeypatch.setattr(limits, "SAMPLING_SECONDS", 0.01)
+    (rich, _), (sparse, _) = (grouped(*shape, sigma=sigma) for shape, sigma in RICH_AND_SPARSE)
+    with caplog.at_level("INFO", "geoocc"):
+        with pytest.raises(GeooccError, match=r'coarser mesh.*"mcmc".*"laplace"'):
+            methods.solve(sparse, "auto", 1)
+        assert not caplog.messages
+        assert methods.solve(sparse, "mcmc", 1).converged
+        assert "should take about" in caplog.messages[0]
+    assert methods.solve(sparse, "laplace", 1).diagnostics["interval_error"] > TOLERANCE
+    assert methods.solve(rich, "auto", 1).method == "laplace"
+
+
+def test_a_process_follows_a_smooth_function_and_ignores_noise():
+    random = np.random.default_rng(0)
+    known, fresh = random.normal(size=(2, 25, 2))
+
+    def function(places):
+        return np.sin(places[:, 0]) + places[:, 0] * places[:, 1] / 4
+
+    gradients = np.column_stack([np.cos(known[:, 0]) + known[:, 1] / 4, known[:, 0] / 4])
+    assert np.abs(Process(known, gradients, function(known)).value(fresh) - function(fresh)).mean() < 0.01
+    noisy = Process(known, [1.0, 0.0] + 0.3 * random.normal(size=known.shape)).value(fresh)
+    assert np.std(noisy - fresh[:, 0]) < 0.15
 
 
 def test_effective_size_and_r_hat_match_theory():

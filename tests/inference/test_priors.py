@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from geoocc import build_mesh
 from geoocc.gis.regions import read_regions
 from geoocc.inference.priors import Hyperparameter
-from geoocc.model.blocks import prior_block
+from geoocc.model.blocks import TREND_SD, prior_block
 from geoocc.model.terms import Grouped, Regional, Serial, Smooth, Spatial, Statement
 
 MESH = build_mesh(shapely.box(0, 0, 10, 10), max_edge=(3, 6))
@@ -49,6 +49,33 @@ def test_determinant_and_slopes_match_dense_algebra(name):
     np.testing.assert_allclose(found.determinant_slopes, slopes, rtol=1e-4, atol=1e-4)
     slopes = differences(lambda at: precision.weigh(list(at)).weights, values)
     np.testing.assert_allclose(found.weight_slopes, slopes, rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.parametrize("name", TERMS)
+def test_carrying_takes_one_prior_to_another(name):
+    term, old = TERMS[name]
+    precision, new = prior_block(term, MESH, REGIONS).precision, [0.6 * value for value in old]
+    carried = precision.carry(np.linalg.cholesky(np.linalg.inv(dense(precision, old))), old, new)
+    np.testing.assert_allclose(carried.T @ dense(precision, new) @ carried, np.eye(precision.size), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("name", "rho"), [("ar1 field", [-0.9]), ("ar1 field", [0.0]), ("ar1 field", [0.99]), ("iid field", [])]
+)
+def test_temporal_modes_split_a_space_time_prior(name, rho):
+    field, values = prior_block(TERMS[name][0], MESH, REGIONS).precision, [7.0, 0.6, *rho]
+    rotation, matrices = np.kron(field.temporal_modes(values), np.eye(NODES)), field.inner.matrices
+    weights = field.modal_weights(values).reshape(-1, len(matrices))
+    split = sp.block_diag(
+        [sum(weight * matrix for weight, matrix in zip(row, matrices, strict=True)) for row in weights]
+    )
+    np.testing.assert_allclose(rotation.T @ dense(field, values) @ rotation, split.toarray(), atol=1e-8)
+
+
+def test_a_smooth_keeps_its_line_as_sigma_vanishes():
+    block, line = prior_block(TERMS["smooth"][0], MESH, REGIONS), (np.arange(12) - 5.5) / np.arange(12).std()
+    root = np.linalg.inv(np.linalg.cholesky(dense(block.precision, [1e-8]))) @ block.basis.T
+    np.testing.assert_allclose(root.T @ root, TREND_SD**2 * np.outer(line, line), rtol=1e-6)
 
 
 def test_fields_and_series_have_their_stated_covariance():

@@ -1,15 +1,15 @@
 """Each check fails where it should, and passes where it should."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from judged import fit, read, simulate
 
 import geoocc
-from geoocc.model.design import build_design
-from geoocc.results.checks import run_checks
+from geoocc.inference.mcmc import sampler
+from geoocc.inference.mcmc.chain import Chain
+from geoocc.results.verdicts import FailedCheckWarning
 
 FIELD = {"occupancy": "cover + spatial()", "method": "laplace", "mesh": {"max_edge": [8, 30]}}
 
@@ -57,17 +57,13 @@ def test_only_applicable_checks_are_listed_and_results_are_seeded_and_saved(tmp_
     assert np.array_equal(geoocc.load(tmp_path / "model.geoocc").cells["residual"], again.cells["residual"])
 
 
-@pytest.mark.parametrize(
-    ("converged", "r_hat", "size", "passed"),
-    [(True, 1.01, 500, True), (False, 1.01, 500, False), (True, 1.2, 500, False), (True, 1.01, 20, False)],
-)
-def test_convergence(converged, r_hat, size, passed):
-    table = simulate(1)
-    result = fit(table)
-    changes = {"converged": converged, "method": "mcmc", "diagnostics": {"r_hat": r_hat, "effective_size": size}}
-    result = replace(result, record=result.record | changes)
-    run_checks(build_design(read(table), occupancy="cover", detection="wind"), result)
-    assert check(result, "convergence")["passed"] == passed
+def test_chains_that_are_cut_short_fail_and_warn(monkeypatch):
+    monkeypatch.setattr(sampler, "MOST_ITERATIONS", 250)
+    monkeypatch.setattr(Chain, "_move_hyperparameters", lambda chain: None)
+    monkeypatch.setattr(Chain, "_carry", lambda chain, here: here)
+    with pytest.warns(FailedCheckWarning, match="convergence"):
+        result = fit(simulate(1, sites=80), **FIELD | {"method": "mcmc"})
+    assert not result.record["converged"] and "R-hat" in check(result, "convergence")["message"]
 
 
 def test_laplace_on_sparse_data_advises_sampling():

@@ -103,6 +103,8 @@ def _relay(child: subprocess.Popen[str], feedback: Any) -> tuple[list[str], list
             feedback.setProgress(100 * float(progress[1]))
         elif line.startswith("Warning: "):
             feedback.pushWarning(line)
+        elif line.startswith("Note: "):
+            feedback.pushInfo(line)
         elif line:
             complaint.append(line)
     child.wait()

@@ -12,7 +12,7 @@ from .parameters import Choices
 
 PARTS = ("occupancy", "detection", "colonisation", "extinction")
 METHODS = {
-    "auto": "Automatic: exact wherever the approximation is in doubt",
+    "auto": "Automatic: exact, unless an approximation proves as accurate",
     "laplace": "Laplace approximation",
     "mcmc": "MCMC",
     "ml": "Maximum likelihood",

@@ -1,0 +1,1 @@
+"""The integrated Laplace approximation, which measures its own error."""

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from geoocc.results.fit import Fit
     from geoocc.surveys import Surveys
 
-_PATH_KEYS = ("path", "sites", "effort", "checklists", "boundary", "template")
+_PATH_KEYS = ("path", "sites", "effort", "checklists", "boundary", "template", "neighbours")
 # What GDAL reads beside a layer. A .aux.xml can hold a CRS or a scale too.
 _COMPANIONS = (".dbf", ".shx", ".prj", ".cpg", ".tfw", ".hdr", ".gri")
 _APPENDED = (".aux.xml", ".msk", ".vat.dbf", "-wal")
@@ -87,10 +87,14 @@ class Project:
         """The `regions` argument of `geoocc.fit`, with cells cut in the surveys' plane."""
         from geoocc.gis.regions import cut_regions
 
-        return {
-            name: {"path": cut_regions(**given, plane=surveys.plane), "id": "id"} if "size" in given else given
-            for name, given in self.regions.items()
-        }
+        layers = dict(self.regions)
+        for name, given in self.regions.items():
+            if "size" in given:
+                cells = cut_regions(given["boundary"], size=given["size"], shape=given["shape"], plane=surveys.plane)
+                layers[name] = {"path": cells, "id": "id"}
+                if "neighbours" in given:
+                    layers[name]["neighbours"] = given["neighbours"]
+        return layers
 
     def design(self, surveys: Surveys | None = None, mesh: Mesh | None = None) -> Design:
         """The model, set up on these surveys and this mesh, or else on the project's own."""

@@ -70,7 +70,14 @@ _LAYERS = {
     | dict.fromkeys(
         ("categorical", "band", "radius", "share", "distance", "layer", "nearest", "nodata", "labels"), _RECIPE
     ),
-    "regions": {"path": _PATH, "id": _COLUMN, "boundary": _PATH, "size": _DISTANCE, "shape": _WORD},
+    "regions": {
+        "path": _PATH,
+        "id": _COLUMN,
+        "boundary": _PATH,
+        "size": _DISTANCE,
+        "shape": _WORD,
+        "neighbours": _PATH,
+    },
 }
 _TABLES = ("surveys", "covariates", "regions", "mesh", "model", "priors", "maps")
 
@@ -164,7 +171,7 @@ def _layers(
 
 
 def _region(options: dict[str, Any], boundary: str | None) -> dict[str, Any]:
-    """Either a layer's `path` and `id`, or the arguments of `cut_regions`."""
+    """Either a layer's `path` and `id`, or the arguments of `cut_regions`. Both may have `neighbours`."""
     if "size" not in options:
         if "path" not in options or options.keys() & {"boundary", "shape"}:
             raise GeooccError('give the `path` of a polygon layer, or a `size` such as "10 km" to cut cells.')
@@ -174,7 +181,10 @@ def _region(options: dict[str, Any], boundary: str | None) -> dict[str, Any]:
     boundary = options.get("boundary", options.get("path", boundary))
     if boundary is None:
         raise GeooccError("cutting cells needs a `boundary`, here or under [mesh].")
-    return {"boundary": boundary, "size": options["size"], "shape": options.get("shape", "hexagon")}
+    cells = {"boundary": boundary, "size": options["size"], "shape": options.get("shape", "hexagon")}
+    if "neighbours" in options:
+        cells["neighbours"] = options["neighbours"]
+    return cells
 
 
 def _priors(table: Mapping[str, Any], where: str) -> dict[str, Any]:

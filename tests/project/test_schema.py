@@ -80,3 +80,14 @@ def test_the_file_offers_every_option_of_the_library():
     assert schema._SETTINGS["surveys"].keys() == signature(geoocc.read_surveys).parameters.keys()
     assert schema._LAYERS["covariates"].keys() == recipes._KEYS.keys()
     assert all(getattr(geoocc, name).__name__ == name for name in geoocc.__all__)
+
+
+@pytest.mark.parametrize("region", ['path = "halves.gpkg"', 'boundary = "halves.gpkg", size = "2500 m"'])
+def test_a_file_of_neighbours_is_one_of_the_inputs(tmp_path, region):
+    (tmp_path / "edited.gal").write_text("2\na 1\nb\nb 1\na\n")
+    (tmp_path / "project.toml").write_text(
+        f'[surveys]\npath = "s.csv"\ndetections = "y"\n[regions]\nhalf = {{ {region}, neighbours = "edited.gal" }}\n'
+    )
+    project = geoocc.read_project(tmp_path)
+    assert project.regions["half"]["neighbours"] == str(tmp_path / "edited.gal")
+    assert tmp_path / "edited.gal" in project.inputs()

@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from geoocc.gis.covariates import extract
     from geoocc.gis.mesh import Mesh, read_mesh
     from geoocc.gis.meshing import build_mesh
-    from geoocc.gis.regions import cut_regions, neighbours
+    from geoocc.gis.regions import cut_regions
     from geoocc.project.check import check_project
+    from geoocc.project.graphs import neighbours
     from geoocc.project.project import Project
     from geoocc.project.run import run_project
     from geoocc.project.schema import read_project
@@ -53,8 +54,9 @@ _HOMES = {
     "gis.covariates": ("extract",),
     "gis.mesh": ("Mesh", "read_mesh"),
     "gis.meshing": ("build_mesh",),
-    "gis.regions": ("cut_regions", "neighbours"),
+    "gis.regions": ("cut_regions",),
     "project.check": ("check_project",),
+    "project.graphs": ("neighbours",),
     "project.project": ("Project",),
     "project.run": ("run_project",),
     "project.schema": ("read_project",),

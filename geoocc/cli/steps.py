@@ -71,7 +71,10 @@ def extract(
 
 @app.command()
 def neighbours(
-    polygons: Annotated[str, Argument(metavar="POLYGONS", help="The regions; or with --size, a boundary.")],
+    source: Annotated[
+        str,
+        Argument(metavar="POLYGONS", help="The regions; with --size, a boundary; or a project file or saved model."),
+    ],
     out: Annotated[Path, Option(metavar="FILE", help="The GeoPackage to write. A .gal file goes beside it.")] = Path(
         "neighbours.gpkg"
     ),
@@ -80,11 +83,15 @@ def neighbours(
         str | None, Option(metavar="DISTANCE", help="First cut the polygons into cells this far apart.")
     ] = None,
     shape: Annotated[str | None, Option(metavar="hexagon|square", help="The cells' shape. Default: hexagon.")] = None,
+    graph: Annotated[
+        str | None, Option("--neighbours", metavar="GAL", help="Check and draw this graph, in place of the borders'.")
+    ] = None,
+    regions: Annotated[str | None, Option(metavar="NAME", help="Which region layer of a project or model.")] = None,
 ) -> None:
-    """Find which regions touch, and write their links."""
+    """Find which regions are neighbours, and write their links."""
     from geoocc.project.steps import write_neighbours
 
-    say(write_neighbours(polygons, out, id=id, size=size, shape=shape))
+    say(write_neighbours(source, out, id=id, size=size, shape=shape, neighbours=graph, name=regions))
 
 
 @app.command()

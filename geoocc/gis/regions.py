@@ -1,10 +1,10 @@
-"""Regions: which one a place lies in, and which ones touch."""
+"""Regions: which one a place lies in, and which ones are neighbours."""
 
 from __future__ import annotations
 
 import re
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +13,11 @@ import shapely
 from numpy.typing import ArrayLike
 from pyproj import CRS
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from geoocc.errors import GeooccError, listing, refuse, suggestion
 from geoocc.gis.crs import Plane, same_crs
+from geoocc.gis.graphs import Features, count_shared, id_text, read_pairs
 from geoocc.gis.layers import dissolve, label, plane_of, read_polygons, repair
 from geoocc.gis.tiling import tile
 
@@ -42,12 +44,21 @@ class Regions:
         A projected CRS, or None for coordinates with no georeference.
     slack
         How far reprojection may have bent a straight border, in the CRS's units.
+    id_column
+        The layer's column that holds the IDs, or None if its features were numbered.
+    fixed_pairs
+        Links to use in place of `touching`: those that the user gave, or that a saved model was fitted with.
+    neighbours_given
+        Whether the user gave them.
     """
 
     ids: np.ndarray
     geometry: np.ndarray
     crs: CRS | None = None
     slack: float = 0.0
+    id_column: str | None = None
+    fixed_pairs: np.ndarray | None = None
+    neighbours_given: bool = False
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -135,13 +146,54 @@ class Regions:
                 names,
             )
 
-    def adjacency(self) -> sparse.csr_array:
-        """A symmetric matrix with 1 for regions that touch, even at a corner, and 0 on its diagonal."""
+    @cached_property
+    def touching(self) -> np.ndarray:
+        """The regions that touch, even at a corner, as sorted rows of two indices with the smaller first."""
         with _prepared:
-            one, other = shapely.STRtree(self.geometry).query(self.geometry, "dwithin", distance=self.tolerance)
-        above = one < other
-        upper = sparse.csr_array((np.ones(above.sum()), (one[above], other[above])), shape=(len(self), len(self)))
+            found = shapely.STRtree(self.geometry).query(self.geometry, "dwithin", distance=self.tolerance)
+        return np.unique(found.T[found[0] < found[1]], axis=0)
+
+    @property
+    def pairs(self) -> np.ndarray:
+        """The links between neighbours, in the form of `touching`."""
+        return self.touching if self.fixed_pairs is None else self.fixed_pairs
+
+    def adjacency(self) -> sparse.csr_array:
+        """A symmetric matrix with 1 for neighbours, and 0 on its diagonal."""
+        one, other = self.pairs.T
+        upper = sparse.csr_array((np.ones(len(one)), (one, other)), shape=(len(self), len(self)))
         return sparse.csr_array(upper + upper.T)
+
+    def neighbour_ids(self) -> dict[str, list[str]]:
+        """The IDs of each region's neighbours."""
+        adjacency = self.adjacency()
+        rows = np.split(self.ids[adjacency.indices], adjacency.indptr[1:-1])
+        return {name: row.tolist() for name, row in zip(self.ids.tolist(), rows, strict=True)}
+
+    def edits(self) -> tuple[int, int]:
+        """How many links join regions that do not touch, and how many pairs that touch have no link."""
+        shared = count_shared(self.pairs, self.touching)
+        return len(self.pairs) - shared, len(self.touching) - shared
+
+    def describe_graph(self) -> str:
+        """The graph's size, how it differs from that of the borders, and its separate parts."""
+        sentences = [f"{len(self):,} regions and {len(self.pairs):,} links."]
+        if self.neighbours_given:
+            added, removed = self.edits()
+            sentences.append(f"Against the regions that touch, the given graph adds {added:,} and removes {removed:,}.")
+        count, component = connected_components(self.adjacency(), directed=False)
+        islands = self.ids[np.bincount(component)[component] == 1]
+        if count - len(islands) > 1:
+            sentences.append(f"The linked regions form {count - len(islands):,} separate groups.")
+        if len(islands):
+            sentences.append(f"With no neighbour: {listing(islands)}.")
+        return " ".join(sentences)
+
+    def to_graph(self) -> Graph:
+        """A libpysal graph with binary weights, indexed by the IDs. Islands are its `isolates`."""
+        from libpysal.graph import Graph
+
+        return Graph.from_dicts(self.neighbour_ids())
 
     def to_frame(self) -> GeoDataFrame:
         """A row per region, with its `id`."""
@@ -150,7 +202,7 @@ class Regions:
         return GeoDataFrame({"id": self.ids}, geometry=self.geometry, crs=self.crs)
 
 
-def read_regions(source: Any, *, id: str | None = None, plane: Plane | None = None) -> Regions:
+def read_regions(source: Any, *, id: str | None = None, plane: Plane | None = None, neighbours: Any = None) -> Regions:
     """Read a polygon layer as regions, in order of their IDs.
 
     Parameters
@@ -162,24 +214,37 @@ def read_regions(source: Any, *, id: str | None = None, plane: Plane | None = No
         By default each feature is a region, named by a column `id` if that tells them apart, else numbered from 1.
     plane
         The coordinates to bring them into; by default the layer's own, or an equal-area projection of degrees.
+    neighbours
+        A GAL file, or a libpysal Graph or W. By default, regions that touch are neighbours.
     """
     if isinstance(source, Regions):
-        if plane is None or same_crs(plane.crs, source.crs):
+        if neighbours is None and (plane is None or same_crs(plane.crs, source.crs)):
             return source
-        source, id = source.to_frame(), "id"
+        moved = read_regions(source.to_frame(), id="id", plane=plane, neighbours=neighbours)
+        if neighbours is not None:
+            return moved
+        return replace(source, geometry=moved.geometry, crs=moved.crs, slack=moved.slack)
     what = label(source, "the regions")
     layer = read_polygons(source, what="the regions", fid=id is not None and id.casefold() == "fid")
     plane = plane or plane_of(layer)
     features = plane.adopt(layer, what).geometry.to_numpy()
+    names, id_column = _names(layer, id, what)
     members: dict[str, list[int]] = {}
-    for feature, name in enumerate(_names(layer, id, what)):
+    for feature, name in enumerate(names):
         members.setdefault(name, []).append(feature)
     ids, features = sorted(members, key=_natural), repair(features)
     geometry = [dissolve(features[members[name]]) if members[name][1:] else features[members[name][0]] for name in ids]
-    return Regions(np.array(ids), np.array(geometry), plane.crs, _slack(layer, plane))
+    regions = Regions(np.array(ids), np.array(geometry), plane.crs, _slack(layer, plane), id_column)
+    if neighbours is None:
+        return regions
+    index = {name: place for place, name in enumerate(ids)}
+    columns = {str(name): values for name, values in layer.items()}
+    known = Features(ids, np.array([index[name] for name in names]), id_column, columns, regions.touching)
+    return replace(regions, fixed_pairs=read_pairs(neighbours, known, what), neighbours_given=True)
 
 
-def _names(layer: GeoDataFrame, id: str | None, what: str) -> list[str]:
+def _names(layer: GeoDataFrame, id: str | None, what: str) -> tuple[list[str], str | None]:
+    """Each feature's ID, and the column that holds them, if one does."""
     columns = [str(column) for column in layer.columns if column != layer.geometry.name]
     wanted = (id or "id").strip().casefold()
     matches = [id] if id in columns else [column for column in columns if column.strip().casefold() == wanted]
@@ -187,14 +252,13 @@ def _names(layer: GeoDataFrame, id: str | None, what: str) -> list[str]:
         raise GeooccError(f"There is no column '{id}' in {what}. {suggestion(id, columns)}")
     if matches:
         values = layer.rename(columns=str)[matches[0]]
-        # GDAL gives whole numbers as reals when the field is a real one, or has gaps.
-        names = [str(int(v) if isinstance(v, float) and v.is_integer() else v).strip() for v in values.tolist()]
+        names = [id_text(value) for value in values.tolist()]
         blank = np.flatnonzero(values.isna().to_numpy() | (np.array(names) == ""))
         if id is not None and blank.size:
             raise GeooccError(f"In {what}, '{id}' is empty for feature {listing(blank + 1)}. Give each region an ID.")
         if id is not None or (not blank.size and len(set(names)) == len(names)):
-            return names
-    return [str(number + 1) for number in range(len(layer))]
+            return names, matches[0]
+    return [str(number + 1) for number in range(len(layer))], None
 
 
 def _natural(name: str) -> tuple[list[str], str]:
@@ -213,34 +277,11 @@ def _slack(layer: GeoDataFrame, plane: Plane) -> float:
     return float(longest**2 * plane.metres / (4 * _EARTH_RADIUS))
 
 
-def neighbours(source: Any, *, id: str | None = None) -> Graph:
-    """The graph of regions that touch, even at a corner or across a hairline gap.
-
-    Parameters
-    ----------
-    source
-        A polygon layer or GeoDataFrame.
-    id
-        The column that names the regions, as in `read_regions`.
-
-    Returns
-    -------
-    libpysal.graph.Graph
-        Binary weights, indexed by the IDs as text. Islands are its `isolates`.
-    """
-    from libpysal.graph import Graph
-
-    regions = read_regions(source, id=id)
-    adjacency = regions.adjacency()
-    touching = np.split(regions.ids[adjacency.indices], adjacency.indptr[1:-1])
-    return Graph.from_dicts({name: row.tolist() for name, row in zip(regions.ids.tolist(), touching, strict=True)})
-
-
 def links(regions: Regions) -> GeoDataFrame:
     """A line for each pair of neighbours, between points inside them, with their IDs in `from_id` and `to_id`."""
     from geopandas import GeoDataFrame
 
-    one, other = sparse.triu(regions.adjacency()).nonzero()
+    one, other = regions.pairs.T
     centres = shapely.centroid(regions.geometry)
     with _prepared:
         inside = shapely.contains(regions.geometry, centres)

@@ -8,10 +8,12 @@ import numpy as np
 
 from geoocc.errors import GeooccError, GeooccWarning, listing, refuse, suggestion
 from geoocc.gis.covariates import Covariates
-from geoocc.gis.crs import transform_xy
+from geoocc.gis.crs import Plane, transform_xy
 from geoocc.gis.footprints import site_points
 from geoocc.gis.mesh import Mesh, read_mesh
 from geoocc.gis.regions import Regions, read_regions
+from geoocc.model.model import Model
+from geoocc.model.terms import Regional
 from geoocc.surveys import Surveys
 
 
@@ -29,12 +31,7 @@ def gather_layers(
         raise GeooccError(
             f"The layer '{unplaced[0]}' needs the sites' coordinates. Give `x`, `y` and `crs`, or use a point layer."
         )
-    read = {}
-    for name, given in regions.items():
-        options = _options(given, ("path", "id"), f"Region layer '{name}'")
-        if "path" not in options:
-            raise GeooccError(f"Region layer '{name}' has no `path`.")
-        read[name] = read_regions(options["path"], id=options.get("id"), plane=surveys.plane)
+    read = {name: read_region_layer(name, given, surveys.plane) for name, given in regions.items()}
     if surveys.plane is None:
         return None, read
     for name, layer in read.items():
@@ -45,6 +42,19 @@ def gather_layers(
         what = "the covariates" if template is None else "the template"
         _refuse_swapped(surveys, grid.crs, lambda xy: grid.covers(*grid.positions(xy)), what)
     return opened, read
+
+
+def read_region_layer(name: str, given: Any, plane: Plane | None) -> Regions:
+    """Read one entry of `regions`: a layer, or a mapping with its `path`, `id` and `neighbours`."""
+    options = _options(given, ("path", "id", "neighbours"), f"Region layer '{name}'")
+    if "path" not in options:
+        raise GeooccError(f"Region layer '{name}' has no `path`.")
+    return read_regions(options["path"], id=options.get("id"), plane=plane, neighbours=options.get("neighbours"))
+
+
+def linked_layers(model: Model) -> list[str]:
+    """The names of the region layers whose neighbours the model uses."""
+    return list(dict.fromkeys(term.group for _, term in model.terms if isinstance(term, Regional)))
 
 
 def _refuse_swapped(surveys: Surveys, crs: Any, covers: Callable[[np.ndarray], np.ndarray], what: str) -> None:

@@ -19,7 +19,7 @@ from geoocc.model.data import Data
 from geoocc.model.design import Design
 from geoocc.model.fixed import CoefficientPrior
 from geoocc.model.formula import parse_formula
-from geoocc.model.layers import gather_layers
+from geoocc.model.layers import gather_layers, linked_layers
 from geoocc.project.project import Project, layer_files
 from geoocc.project.schema import read_project
 from geoocc.project.species import read_all
@@ -167,6 +167,11 @@ def _describe(design: Design) -> Iterator[str]:
         yield f"{name} ~ {part.formula}" + f"\n  from {', '.join(origins)}" * bool(origins)
     if model.mesh:
         yield f"Mesh: {len(model.mesh.nodes):,} nodes and {len(model.mesh.triangles):,} triangles."
+    for name, regions in model.regions.items():
+        if name in linked_layers(model):
+            yield f"Neighbours of {name}: {regions.describe_graph()}"
+        elif regions.neighbours_given:
+            yield f"Neighbours of {name}: given, but not used, because no formula has bym({name})."
     if model.covariates and (grid := model.covariates.grid):
         yield f"Map grid: {grid.width:,} by {grid.height:,} cells."
     problem = design.problem()

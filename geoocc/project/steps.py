@@ -13,13 +13,15 @@ import numpy as np
 import pandas as pd
 
 from geoocc.errors import GeooccError, listing, suggestion
-from geoocc.files import PathLike, staged, staged_file
+from geoocc.files import PathLike, staged_file
 from geoocc.gis import styles
 from geoocc.gis.covariates import extract
-from geoocc.gis.layers import layer_names, read_layer, split_source
+from geoocc.gis.gal import gal_text
+from geoocc.gis.layers import is_path, layer_names, read_layer, split_source
 from geoocc.gis.mesh import Mesh
 from geoocc.gis.meshing import build_mesh
-from geoocc.gis.regions import Regions, cut_regions, links, read_regions
+from geoocc.gis.regions import cut_regions, links
+from geoocc.project.graphs import find_regions, is_study
 from geoocc.project.guessing import coordinate_columns, guess_crs
 from geoocc.project.project import layer_files
 from geoocc.project.schema import read_project
@@ -136,34 +138,42 @@ def _type_columns(frame: GeoDataFrame, keep: str | None) -> None:
                     frame[name] = numbers
 
 
-def write_neighbours(polygons: str, out: Path, *, id: str | None, size: str | None, shape: str | None) -> str:
-    """Write the layers `links` and `regions`, and a .gal file beside them. Returns a description of the graph."""
+def write_neighbours(
+    source: str,
+    out: Path,
+    *,
+    id: str | None,
+    size: str | None,
+    shape: str | None,
+    neighbours: str | None = None,
+    name: str | None = None,
+) -> str:
+    """Write the layers `links` and `regions`, and a .gal file beside them. Returns a description of the graph.
+
+    The source is a polygon layer, or a project or a saved model, of which `name` chooses a region layer.
+    """
     if size is None and shape is not None:
         raise GeooccError("--shape says how to cut cells, so it needs --size too.")
     if size is not None and id is not None:
         raise GeooccError("Cells that are cut to a --size are numbered, so leave --id out.")
-    source = polygons if size is None else cut_regions(polygons, size=size, shape=(shape or "hexagon").casefold())
-    regions, out = read_regions(source, id=id), out.expanduser().absolute()
-    counts, lines = np.diff(regions.adjacency().indptr), links(regions)
+    if size is not None and is_study(source):
+        raise GeooccError("A project or a model has its own regions, so leave --size out.")
+    polygons = source if size is None else cut_regions(source, size=size, shape=(shape or "hexagon").casefold())
+    regions, origin, inputs = find_regions(polygons, id=id, neighbours=neighbours, name=name)
+    if size is not None:
+        inputs += layer_files(source)
+    out = out.expanduser().absolute()
     layer, gal = out.with_suffix(".gpkg") if out.suffix.lower() == ".gal" else out, out.with_suffix(".gal")
-    inputs = layer_files(polygons)
+    # The header names a layer that has the ID column. Numbered regions have one only in the layer written here.
+    title = split_source(str(origin))[0].stem if is_path(origin) and regions.id_column else "regions"
+    listed, lines = regions.neighbour_ids(), links(regions)
     # The graph moves into place only if the layers did.
-    with staged(out.parent, inputs=inputs) as scratch:
-        (scratch / gal.name).write_text(_gal(regions), encoding="utf-8")
+    with staged_file(gal, inputs=inputs) as scratch:
+        scratch.write_text(gal_text(listed, layer=title, column=regions.id_column or "id"), encoding="utf-8")
         if layer.suffix.lower() == ".gpkg":
-            outlines = regions.to_frame().assign(neighbours=counts)
+            outlines = regions.to_frame().assign(neighbours=[len(others) for others in listed.values()])
             layers = {"links": (lines, styles.links_style()), "regions": (outlines, styles.mesh_style())}
             styles.write_styled_layers(layer, layers, inputs=inputs)
         else:
             write_features(layer, "links", lines, None, inputs=inputs)
-    islands = f" With no neighbour: {listing(regions.ids[counts == 0])}." * bool((counts == 0).any())
-    return f"{len(regions):,} regions and {len(lines):,} links.{islands}\nWrote {layer} and {gal}"
-
-
-def _gal(regions: Regions) -> str:
-    """The format separates IDs by spaces, so those within an ID become underscores."""
-    ids, adjacency = np.array(["_".join(name.split()) for name in regions.ids.tolist()]), regions.adjacency()
-    if len(set(ids)) < len(ids):
-        raise GeooccError("Some IDs differ only by spaces, which a .gal file cannot hold. Choose another --id.")
-    rows = zip(ids, np.split(ids[adjacency.indices], adjacency.indptr[1:-1]), strict=True)
-    return f"{len(ids)}\n" + "".join(f"{name} {len(row)}\n{' '.join(row)}\n" for name, row in rows)
+    return f"{regions.describe_graph()}\nWrote {layer} and {gal}"

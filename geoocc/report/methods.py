@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable
 
+from geoocc.gis.regions import Regions
 from geoocc.model.blocks import TREND_SD
 from geoocc.model.fixed import EFFECT_SD, INTERCEPT_SD
+from geoocc.model.layers import linked_layers
 from geoocc.model.model import Model, Part
 from geoocc.model.terms import AnyTerm, Grouped, Regional, Smooth, Spatial, Statement
 from geoocc.report.drawing import number
@@ -65,12 +67,23 @@ def _model(model: Model) -> list[str]:
     if "scale(" in formulas:
         sentences.append("Covariates under scale() were standardised by their mean and standard deviation.")
     sentences += [f"In {part.name}, the term {term.name} was {_term(term)}." for part, term in model.terms]
+    sentences += [_neighbours(name, model.regions[name]) for name in linked_layers(model)]
     if model.mesh and model.plane and any(isinstance(term, Spatial) for _, term in model.terms):
         sentences.append(
             "Fields had smoothness 1 and were represented by the SPDE method on a triangular mesh of "
             f"{len(model.mesh.nodes):,} nodes, in {model.plane.describe()}."
         )
     return sentences
+
+
+def _neighbours(name: str, regions: Regions) -> str:
+    if not regions.neighbours_given:
+        return f"Regions of {name} were neighbours if they touched, even at a corner."
+    added, removed = regions.edits()
+    return (
+        f"We supplied the neighbour graph of {name} (links: {len(regions.pairs):,}; added between regions that do not "
+        f"touch: {added:,}; removed between regions that do: {removed:,})."
+    )
 
 
 def _term(term: AnyTerm) -> str:

@@ -12,6 +12,7 @@ from geopandas import GeoDataFrame
 from geoocc.files import PathLike
 from geoocc.gis import styles
 from geoocc.gis.regions import links
+from geoocc.model.layers import linked_layers
 from geoocc.model.terms import Grouped, Regional, Spatial
 from geoocc.results import kernels
 from geoocc.results.fit import Fit
@@ -37,9 +38,9 @@ def write_result_layers(fit: Fit, path: PathLike, *, inputs: Iterable[object] = 
         named.append(("mesh", (model.mesh.to_frame(), styles.mesh_style())))
     for name, regions in model.regions.items():
         named.append((f"regions_{name}", _regions(fit, name)))
-        linked = any(isinstance(term, Regional) and term.group == name for _, term in model.terms)
-        if linked and len(lines := links(regions)):
-            named.append((f"links_{name}", (lines, styles.links_style())))
+        # A given graph with no links is written too, so that it replaces the links of an earlier fit.
+        if name in linked_layers(model) and (len(regions.pairs) or regions.neighbours_given):
+            named.append((f"links_{name}", (links(regions), styles.links_style())))
     names = distinct_names([name for name, _ in named])
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "'crs' was not provided")

@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,13 @@ from geoocc.gis.crs import Plane
 from geoocc.gis.mesh import Mesh
 from geoocc.gis.regions import Regions
 from geoocc.model.expressions import variables
+from geoocc.model.layers import linked_layers
 from geoocc.model.model import Model, Part
 from geoocc.model.terms import Grouped, Regional, Smooth, Spatial
 from geoocc.results.fit import Fit
 from geoocc.surveys import write_table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RESULT_FILES = ("model.geoocc", "summary.csv", "fitted.csv", "fit.json")
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -46,6 +48,13 @@ class _Version(msgspec.Struct):
     format_version: int
 
 
+class _Graph(msgspec.Struct):
+    """What is known of a region layer's neighbours, beside the array of their links."""
+
+    given: bool
+    id_column: str | None
+
+
 class _Manifest(_Version):
     parts: list[Part]
     seasons: tuple[str, ...]
@@ -59,6 +68,7 @@ class _Manifest(_Version):
     record: dict[str, Any]
     inputs: tuple[str, ...] = ()
     axes: tuple[str, str] | None = None
+    graphs: dict[str, _Graph] = {}  # Version 1 has none: its neighbours are the regions that touch.
 
 
 def write_results(fit: Fit, scratch: Path, folder: Path) -> None:
@@ -72,6 +82,11 @@ def write_results(fit: Fit, scratch: Path, folder: Path) -> None:
 def write_model(fit: Fit, path: Path, folder: Path) -> None:
     """Write the model file. Layers are recorded relative to `folder` too, so that a project can be moved."""
     model = fit.model
+    graphs = {
+        name: _Graph(layer.neighbours_given, layer.id_column)
+        for name, layer in model.regions.items()
+        if name in linked_layers(model) or layer.neighbours_given
+    }
     manifest = _Manifest(
         FORMAT_VERSION,
         list(model.parts.values()),
@@ -86,9 +101,13 @@ def write_model(fit: Fit, path: Path, folder: Path) -> None:
         fit.record,
         tuple(relative_path(one, folder) or one.as_posix() for one in fit.inputs),
         model.axes,
+        graphs,
     )
     arrays = {"draws": fit.draws, "hyperparameters": fit.hyperparameters, "trace": fit.trace}
     arrays |= {f"cells/{name}": column.to_numpy() for name, column in fit.cells.items()}
+    for index, (name, layer) in enumerate(model.regions.items()):
+        if name in graphs:
+            arrays[f"links/{index}"] = layer.pairs
     shapes = {f"regions/{index}": layer.geometry for index, layer in enumerate(model.regions.values())}
     if fit.site_geometry is not None:
         shapes["sites"] = fit.site_geometry
@@ -147,6 +166,14 @@ def _read(archive: zipfile.ZipFile, manifest: _Manifest, folder: Path) -> Fit:
 
     plane = None if manifest.plane is None else Plane.from_json(manifest.plane)
     crs, boundary = plane.crs if plane else None, shapes("boundary")[0] if "boundary.wkb" in names else None
+    regions = {}
+    for index, (name, ids, slack) in enumerate(manifest.regions):
+        regions[name] = Regions(np.array(ids), shapes(f"regions/{index}"), crs, slack)
+        if graph := manifest.graphs.get(name):
+            pairs = _verified_pairs(array(f"links/{index}"), len(ids))
+            regions[name] = replace(
+                regions[name], id_column=graph.id_column, fixed_pairs=pairs, neighbours_given=graph.given
+            )
     model = Model(
         parts={part.name: part for part in manifest.parts},
         seasons=manifest.seasons,
@@ -156,10 +183,7 @@ def _read(archive: zipfile.ZipFile, manifest: _Manifest, folder: Path) -> Fit:
         plane=plane,
         axes=manifest.axes,
         mesh=Mesh(array("nodes"), array("triangles"), crs, boundary) if "nodes.npy" in names else None,
-        regions={
-            name: Regions(np.array(ids), shapes(f"regions/{index}"), crs, slack)
-            for index, (name, ids, slack) in enumerate(manifest.regions)
-        },
+        regions=regions,
         covariates=Covariates.from_json(manifest.covariates, folder, plane) if plane and manifest.covariates else None,
     )
     return Fit(
@@ -173,6 +197,17 @@ def _read(archive: zipfile.ZipFile, manifest: _Manifest, folder: Path) -> Fit:
         cells=pd.DataFrame({Path(name).stem: array(name[:-4]) for name in names if name.startswith("cells/")}),
         inputs=tuple((folder / name).resolve() for name in manifest.inputs),
     )
+
+
+def _verified_pairs(pairs: np.ndarray, regions: int) -> np.ndarray:
+    """Links must be distinct, in order, and between two regions that exist."""
+    if pairs.dtype.kind != "i" or pairs.shape[1:] != (2,):
+        raise ValueError("its links are not pairs of indices")
+    one, other = pairs.T
+    in_range = ((one >= 0) & (one < other) & (other < regions)).all()
+    if not in_range or not np.array_equal(pairs, np.unique(pairs, axis=0)):
+        raise ValueError("its links do not fit its regions")
+    return pairs
 
 
 def _verified(fit: Fit) -> Fit:

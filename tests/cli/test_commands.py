@@ -97,7 +97,7 @@ def test_extract_reaches_the_recipes():
 
 def test_neighbours_of_regions_and_of_cells():
     do("neighbours halves.gpkg --id name --out graph.gpkg")
-    assert Path("graph.gal").read_text() == "2\nhills 1\nlow_land\nlow_land 1\nhills\n"
+    assert Path("graph.gal").read_text() == "0 2 halves name\nhills 1\nlow_land\nlow_land 1\nhills\n"
     do("neighbours halves.gpkg --size 2500 --shape square --out graph.gpkg")
     assert len(geopandas.read_file("graph.gpkg", layer="links")) == 2 * 4 * 3 + 2 * 3 * 3
 

@@ -5,9 +5,10 @@ import shapely
 from libpysal.graph import Graph
 from shapely import box
 
+from geoocc import neighbours
 from geoocc.errors import GeooccError, gathering
 from geoocc.gis.crs import Plane
-from geoocc.gis.regions import cut_regions, links, neighbours, read_regions
+from geoocc.gis.regions import cut_regions, links, read_regions
 
 SHAPES = {
     "long": box(0, 0, 2e4, 1e4),

@@ -13,6 +13,7 @@ import pytest
 import rasterio
 
 import geoocc
+from geoocc.gis.gal import gal_text
 from geoocc.qgis.plugin.formulas import MODELS
 
 PLACES = {"x": "x", "y": "y", "crs": "EPSG:32628"}
@@ -191,5 +192,10 @@ def test_neighbour_graph(qgis, study, tmp_path):
     qgis.run("neighbourgraph", REGIONS=districts, ID="code", OUTPUT=tmp_path / "links.gpkg")
     links = geopandas.read_file(tmp_path / "links.gpkg", layer="links")
     assert 2 * len(links) == geoocc.neighbours(districts, id="code").cardinalities.sum()
+    codes = geoocc.neighbours(districts, id="code").unique_ids.tolist()
+    rows = dict.fromkeys(codes, ()) | {codes[0]: [codes[-1]], codes[-1]: [codes[0]]}
+    (edited := tmp_path / "edited.gal").write_text(gal_text(rows, layer="districts", column="code"))
+    qgis.run("neighbourgraph", REGIONS=districts, ID="code", NEIGHBOURS=edited, OUTPUT=tmp_path / "one.gpkg")
+    assert len(geopandas.read_file(tmp_path / "one.gpkg", layer="links")) == 1
     qgis.run("neighbourgraph", REGIONS=districts, SIZE="5 km", SHAPE=1, OUTPUT=tmp_path / "cells.gpkg")
     assert geopandas.read_file(tmp_path / "cells.gpkg", layer="regions").area.round(-4).mode()[0] == 25e6

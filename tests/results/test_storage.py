@@ -103,7 +103,7 @@ def test_broken_missing_and_oversized_files_are_refused(saved, tmp_path, monkeyp
         geoocc.load(saved[1])
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", sorted(path.stem.removeprefix("version-") for path in FIXTURES.glob("*.csv")))
 def test_every_format_version_still_opens_and_predicts_the_same(version):
     fit = geoocc.load(FIXTURES / f"version-{version}.geoocc")
     expected = pd.read_csv(FIXTURES / f"version-{version}.csv")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from qgis.core import QgsProcessingParameterEnum, QgsProcessingParameterRasterLayer
+from qgis.core import QgsProcessingParameterEnum, QgsProcessingParameterFile, QgsProcessingParameterRasterLayer
 
 from . import PluginError
 from . import parameters as ask
@@ -101,7 +101,8 @@ class ExtractCovariates(Algorithm):
 class NeighbourGraph(Algorithm):
     """Draws a line between each pair of regions that a regional model treats as neighbours.
 
-    Regions are neighbours if they touch, even at a corner or across a sliver. An island has none.
+    Regions are neighbours if they touch, even at a corner or across a sliver. An island has none. To change that, edit
+    a copy of the .gal file that is written beside the output, and choose it here to check and draw it.
 
     With a cell size, the polygons are first cut into hexagons or squares, which can serve as the regions in Fit model.
     """
@@ -114,6 +115,7 @@ class NeighbourGraph(Algorithm):
             ask.field("ID", "Region ID", "REGIONS"),
             ask.text("SIZE", "Cut into cells of this size", hint=ask.DISTANCE_HINT),
             QgsProcessingParameterEnum("SHAPE", "Shape of the cells", ["Hexagons", "Squares"], defaultValue=0),
+            QgsProcessingParameterFile("NEIGHBOURS", "Edited neighbours", optional=True, fileFilter="GAL (*.gal)"),
             ask.layer_output("Neighbours"),
         ]
 
@@ -121,5 +123,7 @@ class NeighbourGraph(Algorithm):
         out, size = choices.output_layer(), choices.text("SIZE").strip()
         regions = export_source(choices, "REGIONS", scratch_folder() / "regions.gpkg")
         options = {"size": size, "shape": _SHAPES[choices.position("SHAPE")]} if size else {"id": choices.text("ID")}
+        if choices.text("NEIGHBOURS"):
+            options["neighbours"] = str(choices.file("NEIGHBOURS"))
         self.geoocc(choices, "neighbours", [regions], options | {"out": out})
         return self.layer_written(out, {"links": "Neighbour links", "regions": "Regions"})

@@ -16,10 +16,8 @@ def main() -> None:
     """Run the command line as a whole process."""
     # geoocc spreads its own work over the cores, and BLAS takes time to start threads that would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Importing the libraries makes a million objects that all stay, and collections would walk them again and again.
-    gc.set_threshold(500_000)
     status = execute(sys.argv[1:])
-    gc.freeze()
+    gc.freeze()  # Spares the interpreter a last walk over everything that the libraries made.
     sys.exit(status)
 
 

@@ -92,14 +92,20 @@ def map_(
     change: Change = None,
     covariate: Scenario = None,
     template: Annotated[str | None, Option(metavar="RASTER", help="The raster whose grid the maps take.")] = None,
+    crs: Annotated[
+        str | None, Option("--crs", metavar="CRS", help="The maps' CRS, with --resolution, in place of a template.")
+    ] = None,
+    resolution: Annotated[str | None, Option(metavar="DISTANCE", help="The side of a cell, such as '1 km'.")] = None,
     logit: Annotated[bool | None, Option("--logit/--no-logit", help="Give probabilities as logits.")] = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Write rasters from a saved model."""
     from geoocc.project.saved import map_model
 
-    options = {"only": only, "seasons": seasons, "change": change, "template": template, "logit": logit}
-    paths, failed = map_model(model, out, covariates=pairs("--covariate", covariate), scheduler=scheduler, **options)
+    options = {"only": only, "seasons": seasons, "change": change, "logit": logit}
+    grid = {"template": template, "crs": crs, "resolution": resolution}
+    scenario = pairs("--covariate", covariate)
+    paths, failed = map_model(model, out, covariates=scenario, scheduler=scheduler, **options, **grid)
     say("\n".join(f"Wrote {path}" for path in paths))
     _say_failed(failed)
 

@@ -2,7 +2,6 @@
 
 import tempfile
 import threading
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,8 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from geoocc.errors import GeooccError, suggestion
-from geoocc.gis.datasets import limit_cache, open_raster
+from geoocc.gis.datasets import limit_cache, open_own, open_raster
 from geoocc.gis.grid import Grid, Window
+from geoocc.gis.sparse_cog import BLOCK, Block, blocks_under, write_sparse_cog
 
 NODATA = -9999.0
 
@@ -25,6 +25,9 @@ _COG_OPTIONS = {
     "bigtiff": "IF_SAFER",
     "num_threads": "ALL_CPUS",
 }
+# Some programs that do not use GDAL expect every tile to be stored, so empty ones are left out only if they would
+# take most of the time: in a raster of over this many cells, of which under this share is in tiles with values.
+_SPARSE_CELLS, _SPARSE_SHARE = 2_000_000, 0.25
 
 
 class CogWriter:
@@ -41,13 +44,14 @@ class CogWriter:
         self.path, self.grid, self.bands, self.tags = Path(path), grid, tuple(bands), dict(tags or {})
         self._lock = threading.Lock()
         self._moments: list[list[tuple[float, ...]]] = [[] for _ in self.bands]
+        self._blocks: set[Block] = set()
 
     def __enter__(self) -> Self:
         with self._writing():
             self._folder = tempfile.TemporaryDirectory(prefix=".tiles-", dir=self.path.parent)
             self._scratch = Path(self._folder.name).absolute() / "tiles.tif"
             try:
-                self._create()
+                self._create(self._scratch, tiled=True, interleave="band", sparse_ok=True, bigtiff="YES").close()
             except BaseException:
                 self._folder.cleanup()
                 raise
@@ -70,37 +74,46 @@ class CogWriter:
         values[~valid] = NODATA
         ranges = (row, row + height), (column, column + width)
         with self._lock, self._writing():
-            with _open(self._scratch, "r+") as scratch:
+            with open_own(self._scratch, "r+") as scratch:
                 scratch.write(values, window=ranges)
             # GDAL meets a full disk when it closes the file, and rasterio only logs that.
-            with _open(self._scratch, "r") as scratch:
+            with open_own(self._scratch, "r") as scratch:
                 if not np.array_equal(scratch.read(window=ranges), values):
                     raise OSError("a tile was not stored")
             for band, moment in zip(self._moments, moments, strict=True):
                 band += moment
+            self._blocks |= blocks_under(row, column, row + height, column + width)
 
-    def _create(self) -> None:
+    def _create(self, path: Path, **layout: Any) -> Any:
+        """An open, empty raster with the map's place and tags, and the statistics of what has been written."""
         from rasterio import Affine
 
         grid = self.grid
-        layout = {"tiled": True, "interleave": "band", "sparse_ok": True, "bigtiff": "YES"}
         place = {"transform": Affine(*grid.transform), "crs": None if grid.crs is None else grid.crs.to_wkt()}
         shape = {"width": grid.width, "height": grid.height, "count": len(self.bands)}
-        with _open(self._scratch, "w", dtype="float32", nodata=NODATA, **layout, **place, **shape) as scratch:
-            scratch.descriptions = self.bands
-            # rasterio takes tags as keywords, and keeps these two for itself.
-            scratch.update_tags(**{key.upper() if key in ("ns", "bidx") else key: self.tags[key] for key in self.tags})
+        dataset = open_own(path, "w", dtype="float32", nodata=NODATA, **layout, **place, **shape)
+        dataset.descriptions = self.bands
+        # rasterio takes tags as keywords, and keeps these two for itself.
+        dataset.update_tags(**{key.upper() if key in ("ns", "bidx") else key: self.tags[key] for key in self.tags})
+        self._add_statistics(dataset)
+        return dataset
+
+    def _add_statistics(self, dataset: Any) -> None:
+        for number, moments in enumerate(self._moments, 1):
+            if moments:
+                dataset.update_tags(number, **_statistics(moments, self.grid.width * self.grid.height))
 
     def _finish(self) -> None:
         import rasterio.shutil
 
-        with _open(self._scratch, "r+") as scratch:
-            for number, moments in enumerate(self._moments, 1):
-                if moments:
-                    scratch.update_tags(number, **_statistics(moments, self.grid.width * self.grid.height))
-        finished = self._scratch.with_name("finished.tif")
-        rasterio.shutil.copy(self._scratch, finished, driver="COG", **_COG_OPTIONS)
-        with _open(finished, "r") as result:  # The last cell is in the last bytes, so a short file fails here.
+        finished, cells = self._scratch.with_name("finished.tif"), self.grid.width * self.grid.height
+        if cells > _SPARSE_CELLS and len(self._blocks) * BLOCK**2 < _SPARSE_SHARE * cells:
+            write_sparse_cog(self._scratch, self._blocks, finished, self._create)
+        else:
+            with open_own(self._scratch, "r+") as scratch:
+                self._add_statistics(scratch)
+            rasterio.shutil.copy(self._scratch, finished, driver="COG", **_COG_OPTIONS)
+        with open_own(finished, "r") as result:  # The last cell is in the last bytes, so a short file fails here.
             result.read(window=((result.height - 1, result.height), (result.width - 1, result.width)))
         finished.replace(self.path)
         for suffix in (".aux.xml", ".ovr"):
@@ -147,12 +160,19 @@ def read_overview(path: str | Path, band: int | str = 1, max_size: int = 1000) -
     return values.filled(np.nan), Grid((a * across, b * down, c, d * across, e * down, f), width, height, grid.crs)
 
 
-def _open(path: Path, mode: str, **profile: Any) -> Any:
-    import rasterio
+def stored_windows(path: str | Path, size: int) -> list[Window]:
+    """The tiles of `size` cells a side in which a map stores anything, row by row."""
+    with open_raster(path, "The map") as dataset:
+        grid, (height, width) = Grid.of_dataset(dataset, "The map"), dataset.block_shapes[0]
 
-    with warnings.catch_warnings():  # Cells of side 1 from the origin are a real grid in local coordinates.
-        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-        return rasterio.open(path, mode, driver="GTiff", **profile)
+        def is_stored(window: Window) -> bool:
+            top, left, down, across = window
+            rows = range(top // height, (top + down - 1) // height + 1)
+            columns = range(left // width, (left + across - 1) // width + 1)
+            tags = (f"BLOCK_OFFSET_{column}_{row}" for row in rows for column in columns)
+            return any(dataset.get_tag_item(tag, "TIFF", bidx=1) for tag in tags)
+
+        return list(filter(is_stored, grid.windows(size)))
 
 
 def _moments(values: np.ndarray) -> list[tuple[float, ...]]:

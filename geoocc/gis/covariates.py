@@ -20,11 +20,16 @@ from geoocc.gis.grid import Grid, Window
 from geoocc.gis.layers import is_path, read_layer
 from geoocc.gis.recipes import Covariate
 from geoocc.gis.resample import RasterSampler, cell_area
+from geoocc.gis.seams import unwrap
+from geoocc.gis.spacing import Spacing
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
 
 _OPEN_FILES = 48
+
+Template = str | Path | Grid | Spacing | Mapping[str, Any]
+"""A raster, its grid, or a `crs` and a `resolution`."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class Covariates:
         Whether `grid` was chosen by geoocc, so that it follows a swapped layer.
     season
         The season whose rasters were compared to choose it.
+    spacing
+        The cells, if they were given as a CRS and a resolution. There is then no `grid` until an area is mapped.
     """
 
     recipes: Mapping[str, Covariate]
@@ -44,6 +51,7 @@ class Covariates:
     plane: Plane
     default_template: bool = True
     season: str = ""
+    spacing: Spacing | None = None
 
     @classmethod
     def create(
@@ -51,23 +59,30 @@ class Covariates:
         specs: Mapping[str, Any],
         plane: Plane,
         *,
-        template: str | Path | Grid | None = None,
+        template: Template | None = None,
         seasons: Sequence[str] = ("",),
-        fallback_bounds: Sequence[float] | None = None,
     ) -> Self:
         """Parse the recipes and pick the template.
 
-        That is `template` if given, else the finest raster in the first of `seasons`, else a grid over
-        `fallback_bounds` in the plane.
+        That is `template` if given, else the finest raster in the first of `seasons`, if there is one.
         """
         recipes = {name: Covariate.parse(name, spec) for name, spec in specs.items()}
         season = str(next(iter(seasons), ""))
         if template is None:
-            grid = None if fallback_bounds is None else Grid.over(fallback_bounds, plane.crs)
-        else:
-            grid = template if isinstance(template, Grid) else Grid.of(str(template).replace("{season}", season))
-            plane.require_match(grid.crs, "the template" if grid is template else f"the template {template}")
-        return cls(recipes, grid, plane, template is None, season)._inspected(recipes)
+            return cls(recipes, None, plane, True, season)._inspected(recipes)
+        if isinstance(template, Mapping):
+            finest = cls.create(recipes, plane, seasons=seasons).grid if template.get("crs") is None else None
+            if finest is not None and "resolution" in template and not same_crs(finest.crs, plane.crs):
+                raise GeooccError(
+                    f"The maps' `resolution` needs a `crs`, because the covariates are in {crs_name(finest.crs)} and "
+                    f"the model is in {crs_name(plane.crs)}. Say which CRS the maps should have."
+                )
+            template = Spacing.parse(template, plane)
+        if isinstance(template, Spacing):
+            return cls(recipes, None, plane, False, season, template)._inspected(recipes)
+        grid = template if isinstance(template, Grid) else Grid.of(str(template).replace("{season}", season))
+        plane.require_match(grid.crs, "the template" if grid is template else f"the template {template}")
+        return cls(recipes, grid, plane, False, season)._inspected(recipes)
 
     def swap(self, paths: Mapping[str, Any]) -> Self:
         """The same recipes on other layers, for a scenario. A default template becomes the finest of the new set."""
@@ -94,10 +109,12 @@ class Covariates:
         """
         if missing not in ("error", "drop"):
             raise GeooccError(f'`missing` must be "error" or "drop", not \'{missing}\'.')
-        recipe, geometry = self._recipe(name), np.asarray(geometry, dtype=object)
+        recipe, geometry = self._recipe(name), unwrap(np.asarray(geometry, dtype=object), self.plane.source)
         values = np.full(len(geometry), np.nan)
         grid = self.grid
-        if grid is None and recipe.distance:
+        if self.spacing is not None:
+            grid = self.spacing.under_sites(geometry, self.plane)
+        elif grid is None and recipe.distance:
             grid = _fine_lattice(geometry, self.plane)
         with closing(_sampler(recipe, season, grid, self.plane)) as sampler:
             covered = _overlaps(geometry, sampler, self.plane)
@@ -120,6 +137,7 @@ class Covariates:
             "grid": None if self.grid is None else self.grid.to_json(),
             "default_template": self.default_template,
             "season": self.season,
+            "spacing": None if self.spacing is None else self.spacing.to_json(),
         }
 
     @classmethod
@@ -127,7 +145,8 @@ class Covariates:
         """What `to_json` described, for a model that now lies in `folder`. No layer is opened."""
         recipes = {item["name"]: Covariate.from_json(item, folder) for item in data["recipes"]}
         grid = None if data["grid"] is None else Grid.from_json(data["grid"])
-        return cls(recipes, grid, plane, bool(data["default_template"]), str(data["season"]))
+        spacing = None if data.get("spacing") is None else Spacing.from_json(data["spacing"])
+        return cls(recipes, grid, plane, bool(data["default_template"]), str(data["season"]), spacing)
 
     def _recipe(self, name: str) -> Covariate:
         if name not in self.recipes:
@@ -196,7 +215,7 @@ def extract(
     covariates: Any,
     *,
     id: str | None = None,
-    template: str | Path | Grid | None = None,
+    template: Template | None = None,
     season: str | int | None = None,
     missing: str = "error",
     crs: Any = None,
@@ -213,7 +232,8 @@ def extract(
     id
         The column that names sites in messages. The default is the row number, from 1.
     template
-        The raster whose cells the covariates are resampled to. The default is the finest covariate.
+        The raster whose cells the covariates are resampled to, or ``{"crs": ..., "resolution": ...}``. The default is
+        the finest covariate.
     season
         Replaces ``{season}`` in paths.
     missing
@@ -232,7 +252,7 @@ def extract(
         frame, id, plane = _survey_sites(points), "site", points.plane
     else:
         frame = _sites(points, crs, [recipe.file(label) for recipe in recipes.values() if not recipe.distance])
-        plane = Plane.around(site_points(frame.geometry.to_numpy()), frame.crs)
+        plane = Plane.around(site_points(unwrap(frame.geometry.to_numpy(), frame.crs)), frame.crs)
     if id is not None and id not in frame.columns:
         raise GeooccError(f"The sites have no column '{id}'. {suggestion(id, frame.columns)}")
     taken = {str(column).casefold() for column in frame.columns}

@@ -18,6 +18,7 @@ from pyproj.crs.coordinate_operation import LambertAzimuthalEqualAreaConversion
 from pyproj.exceptions import ProjError
 
 from geoocc.errors import GeooccError, GeooccWarning
+from geoocc.gis.seams import cut_at_seams, in_degrees, unwrap, world_of
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
@@ -44,6 +45,7 @@ _UNIT_WORDS = {"metre": "m", "meter": "m", "kilometre": "km", "foot": "ft", "us 
 _DISTANCE = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([a-z-]*)")
 _TOLERATED_DISTORTION = 1.1
 _PIECES_ACROSS_A_LAYER = 500
+_NEAR_A_SEAM = 5  # Degrees beyond the sites that their boundary and mesh may well reach.
 
 
 def parse_crs(value: Any) -> CRS | None:
@@ -106,30 +108,27 @@ def transform_xy(xy: ArrayLike, source: Any, target: Any) -> np.ndarray:
     return np.ascontiguousarray(converted.T)
 
 
-def unwrap(geometry: np.ndarray, crs: CRS | None) -> np.ndarray:
-    """Make shapes that step across the antimeridian, from 179 to -179, continue to 181 instead."""
-    if crs is None or not crs.is_geographic:
-        return geometry
-    xy, owner = shapely.get_coordinates(geometry, return_index=True)
-    suspects = np.unique(owner[1:][(np.abs(np.diff(xy[:, 0])) > 180) & (np.diff(owner) == 0)])
-    geometry = geometry.copy()
-    for index in suspects:
-        parts = shapely.get_parts(geometry[index])
-        paths = [*shapely.get_rings(parts), *parts[shapely.get_dimensions(parts) == 1]]
-        steps = (np.abs(np.diff(shapely.get_coordinates(path)[:, 0])) for path in paths)
-        if any(((step > 180) & (step < 359.99)).any() for step in steps):  # A full turn is the edge of a world map.
-            geometry[index] = shapely.transform(geometry[index], lambda xy: xy + (xy[:, :1] < 0) * [360, 0])
-    return geometry
-
-
 def transform_geometry(geometry: np.ndarray, source: CRS | None, target: CRS | None) -> np.ndarray:
-    """Convert an array of shapes. Long edges gain vertices, so that they keep their course."""
+    """Convert an array of shapes.
+
+    Long edges gain vertices, so that they keep their course. A shape across the edge of a world map is cut there.
+    """
     if same_crs(source, target) or not shapely.get_num_coordinates(geometry).any():
         return geometry
     geometry = unwrap(geometry, source)
     span = np.ptp(shapely.get_coordinates(geometry), axis=0).max()
     if 0 < span < np.inf:
         geometry = shapely.segmentize(geometry, span / _PIECES_ACROSS_A_LAYER)
+    converted = _transform_vertices(geometry, source, target)
+    if source is not None and target is not None and (world := world_of(target)).lobes:
+        extended = np.flatnonzero(shapely.get_dimensions(geometry) > 0)
+        degrees = _transform_vertices(geometry[extended], source, world.degrees)
+        torn, pieces = cut_at_seams(degrees, world, from_plane=source.is_projected)
+        converted[extended[torn]] = _transform_vertices(pieces, world.degrees, target)
+    return converted
+
+
+def _transform_vertices(geometry: np.ndarray, source: CRS | None, target: CRS | None) -> np.ndarray:
     return shapely.transform(geometry, lambda xy: transform_xy(xy, source, target))
 
 
@@ -153,13 +152,16 @@ class Plane:
 
     @classmethod
     def around(cls, xy: ArrayLike, crs: Any) -> Plane:
-        """The plane for points in `crs`: that CRS if it is projected, else an equal-area one centred on them."""
+        """The plane for points in `crs`.
+
+        That is `crs` itself if it is projected and has no seam near the points, else an equal-area one centred on them.
+        """
         crs = parse_crs(crs)
         if crs is None:
             return cls(None, None)
         xy = np.asarray(xy, dtype=float).reshape(-1, 2)
         xy = xy[np.isfinite(xy).all(axis=1)]
-        if crs.is_projected:
+        if crs.is_projected and not _near_seam(xy, crs):
             return cls(crs, crs, _stretch(xy, crs))
         return cls(_equal_area(xy, crs), crs)
 
@@ -195,6 +197,8 @@ class Plane:
                     f"{what} is {value} with no unit, but the coordinates are in degrees, which do not measure "
                     f'distance. Add a unit, such as "{number:g} km" or "{number:g} m".'
                 )
+            if self.source is not None and self.metres is not None and not same_crs(self.crs, self.source):
+                return number * self.source.axis_info[0].unit_conversion_factor / self.metres
             return number
         if self.metres is None:
             raise GeooccError(
@@ -266,16 +270,19 @@ class Plane:
         return cls(parse_crs(state["crs"]), parse_crs(state["source"]), float(state["stretch"]))
 
 
-def _in_degrees(crs: CRS) -> CRS:
-    """Plain longitude and latitude, on the same datum where possible, which spares a datum shift."""
-    base = crs.geodetic_crs
-    if base is None or base.is_derived or base.axis_info[0].unit_name.casefold() != "degree":
-        return CRS.from_epsg(4326)
-    return base
+def _near_seam(xy: np.ndarray, crs: CRS) -> bool:
+    """Whether points lie across or beside the edge of a world projection, rather than all round the globe."""
+    if not (world := world_of(crs)).lobes:
+        return False
+    longitude = transform_xy(xy, crs, world.degrees)[:, 0]
+    from_seam = (longitude[np.isfinite(longitude)] - world.meridian) % 360 - 180
+    if not from_seam.size or np.ptp(from_seam) >= 180:
+        return False
+    return bool(from_seam.min() < _NEAR_A_SEAM and from_seam.max() > -_NEAR_A_SEAM)
 
 
 def _equal_area(xy: np.ndarray, crs: CRS) -> CRS:
-    base = _in_degrees(crs)
+    base = in_degrees(crs)
     longitude, latitude = np.radians(transform_xy(xy, crs, base)).T
     # The mean direction from the Earth's centre knows no antimeridian, and exact sums know no row order.
     directions = np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)
@@ -288,7 +295,7 @@ def _equal_area(xy: np.ndarray, crs: CRS) -> CRS:
 
 def _stretch(xy: np.ndarray, crs: CRS) -> float:
     """Measure the projection against the ellipsoid at the middle of the points."""
-    base = _in_degrees(crs)
+    base = in_degrees(crs)
     if not len(xy) or (ellipsoid := base.get_geod()) is None:
         return 1.0
     step = 100 / crs.axis_info[0].unit_conversion_factor

@@ -41,6 +41,15 @@ def open_raster(path: str | Path, what: str, **options: Any) -> "DatasetReader":
     return dataset
 
 
+def open_own(path: Path, mode: str, **profile: Any) -> Any:
+    """Open or create a GeoTIFF that geoocc is in the course of writing."""
+    import rasterio
+
+    with warnings.catch_warnings():  # Cells of side 1 from the origin are a real grid in local coordinates.
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        return rasterio.open(path, mode, driver="GTiff", **profile)
+
+
 def limit_cache() -> None:
     """Hold GDAL's block cache, by default 5% of the computer's memory, to a size that streaming needs."""
     from rasterio.env import get_gdal_config, set_gdal_config

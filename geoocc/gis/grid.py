@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ import shapely
 from geoocc.errors import GeooccError
 from geoocc.gis.crs import parse_crs
 from geoocc.gis.datasets import open_raster
+from geoocc.gis.seams import turn_of, unwrap
 
 Window = tuple[int, int, int, int]
 """Row and column of the top left cell, height and width."""
@@ -66,12 +68,10 @@ class Grid:
         corners = self.coordinates(np.array([0, self.height])[:, None], np.array([0, self.width]))
         return (*corners.min(axis=0).tolist(), *corners.max(axis=0).tolist())
 
-    @property
+    @cached_property
     def turn(self) -> float:
-        """The x distance once round the globe (360 in degrees), or 0 if x is not a longitude."""
-        if self.crs is None or not self.crs.is_geographic:
-            return 0.0
-        return round(2 * math.pi / self.crs.axis_info[0].unit_conversion_factor, 6)
+        """The x distance once round the globe (360 in degrees), or 0 if x does not repeat."""
+        return turn_of(self.crs)
 
     def coordinates(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """(n, 2) coordinates of fractional rows and columns, which are broadcast together."""
@@ -119,7 +119,7 @@ class Grid:
     def windows(self, size: int) -> list[Window]:
         """Tiles of at most `size` cells a side, row by row."""
         return [
-            (row, column, min(size, self.height - row), min(size, self.width - column))
+            self._tile(row, column, size)
             for row in range(0, self.height, size)
             for column in range(0, self.width, size)
         ]
@@ -138,15 +138,9 @@ class Grid:
     def inside(self, geometry: shapely.Geometry, window: Window) -> np.ndarray:
         """(height, width) mask of the cells whose centres lie in the polygons of `geometry`, in this grid's CRS."""
         top, left, height, width = window
-        parts = shapely.get_parts(shapely.get_parts(geometry))
+        parts = shapely.get_parts(shapely.get_parts(unwrap(np.array([geometry]), self.crs)))
         xy, ring = shapely.get_coordinates(shapely.get_rings(shapely.orient_polygons(parts)), return_index=True)
         joined = ring[1:] == ring[:-1]
-        crosses = False
-        if turn := self.turn:
-            steps = np.diff(xy[:, 0]) * joined
-            jumps = np.where(np.abs(steps) < turn * (1 - 1e-9), np.round(steps / turn), 0)
-            if crosses := bool(jumps.any()):
-                xy[1:, 0] -= turn * np.cumsum(jumps)
         # Each edge that crosses a row of centres adds to the winding number of the cells to its right. The
         # arithmetic is in whole-grid positions, so that rounding cannot depend on the window.
         winding = np.zeros((height, width + 1), np.int32)
@@ -161,9 +155,31 @@ class Grid:
             column = columns[edges] + (row + 0.5 - rows[edges]) / rise * (columns[edges + 1] - columns[edges])
             first = np.clip(np.ceil(column - 0.5) - left, 0, width).astype(np.int64)
             np.add.at(winding, (row - top, first), np.sign(rise).astype(np.int32))
-        winding = np.cumsum(winding[:, :-1], axis=1, dtype=np.int32)
-        # A ring that jumps the antimeridian has no trustworthy orientation, so holes are found by parity.
-        return winding % 2 == 1 if crosses else winding != 0
+        return np.cumsum(winding[:, :-1], axis=1, dtype=np.int32) != 0
+
+    def windows_on(self, geometry: shapely.Geometry, size: int) -> list[Window]:
+        """Those of `windows(size)` that come within a cell of a shape in this grid's CRS.
+
+        Squares of tiles are quartered only where they meet the shape, so empty ground costs nothing.
+        """
+
+        def in_cells(shift: float) -> shapely.Geometry:
+            step = np.array([shift, 0])
+            return shapely.transform(geometry, lambda xy: np.column_stack(self.positions(xy + step, wrap=False)))
+
+        copies = np.array([in_cells(shift) for shift in self._shifts()])
+        shapely.prepare(copies)
+        side = size * 2 ** math.ceil(math.log2(max(self.height, self.width, size) / size))
+        corners = np.zeros((1, 2), np.int64)
+        while True:
+            squares = shapely.box(*(corners - 1).T, *(corners + side + 1).T)
+            on_grid = (corners < (self.height, self.width)).all(axis=1)
+            corners = corners[on_grid & shapely.intersects(copies[:, None], squares).any(axis=0)]
+            if side == size:
+                break
+            side //= 2
+            corners = (corners[:, None] + side * np.array([[0, 0], [0, 1], [1, 0], [1, 1]])).reshape(-1, 2)
+        return [self._tile(row, column, size) for row, column in sorted(corners.tolist())]
 
     def to_json(self) -> dict[str, Any]:
         """Plain values that `from_json` reads."""
@@ -176,6 +192,9 @@ class Grid:
         a, b, c, d, e, f = map(float, data["transform"])
         crs = None if data["crs"] is None else pyproj.CRS.from_wkt(data["crs"])
         return cls((a, b, c, d, e, f), int(data["width"]), int(data["height"]), crs)
+
+    def _tile(self, row: int, column: int, size: int) -> Window:
+        return row, column, min(size, self.height - row), min(size, self.width - column)
 
     def _shifts(self) -> tuple[float, ...]:
         return (-self.turn, 0.0, self.turn) if self.turn else (0.0,)

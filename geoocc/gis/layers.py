@@ -15,7 +15,8 @@ import shapely
 
 from geoocc.errors import GeooccError, GeooccWarning, listing, suggestion
 from geoocc.files import PathLike, staged_file
-from geoocc.gis.crs import BARE, Plane, parse_crs, unwrap
+from geoocc.gis.crs import BARE, Plane, parse_crs
+from geoocc.gis.seams import unwrap
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame

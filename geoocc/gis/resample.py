@@ -84,7 +84,11 @@ class RasterSampler:
         """Where the centres of lattice cells fall, as fractional rows and columns of the raster."""
         if self._offset is not None:
             rows, columns = np.broadcast_arrays(rows + self._offset[0] + 0.5, columns + self._offset[1] + 0.5)
-            return np.column_stack([rows.ravel(), columns.ravel()])
+            places = np.column_stack([rows.ravel(), columns.ravel()])
+            if self.source.turn and (beyond := ~self.source.covers(*places.T)).any():
+                # What runs off one side of a world raster comes back on the other.
+                places[beyond] = np.column_stack(self.source.positions(self.source.coordinates(*places[beyond].T)))
+            return places
         xy = transform_xy(self.grid.coordinates(rows + 0.5, columns + 0.5), self.grid.crs, self.source.crs)
         # Rounded, so that a centre on the line between two cells always falls on the same side of it.
         return np.round(np.column_stack(self.source.positions(xy)) * 2.0**24) / 2.0**24

@@ -14,6 +14,8 @@ from geoocc.errors import GeooccError
 from geoocc.files import PathLike
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from geoocc.gis.mesh import Mesh
     from geoocc.model.design import Design
     from geoocc.model.model import Model
@@ -113,19 +115,23 @@ class Project:
             method=self.method,
             **self.formulas,
         )
-        if self.map_options and surveys.plane is not None:
-            self._check_maps(design.model)
+        if self.maps and surveys.geometry is not None:
+            self._check_maps(design.model, surveys.geometry)
         return design
 
-    def _check_maps(self, model: Model) -> None:
+    def _check_maps(self, model: Model, sites: np.ndarray) -> None:
         """A slip under [maps] must not cost a whole fit."""
+        from geoocc.results.canvas import study_grid
         from geoocc.results.mapplan import plan_maps
         from geoocc.results.quantities import Quantities
         from geoocc.results.sources import Sources, Unavailable
 
         options: dict[str, Any] = {"only": None, "seasons": None, "change": None, "logit": False} | self.map_options
         try:
-            plan_maps(Quantities(Sources.of(model)), **options)
+            if model.plane and model.covariates and model.covariates.spacing:
+                study_grid(model.covariates.spacing, sites, model.mesh, model.plane)
+            if self.map_options:
+                plan_maps(Quantities(Sources.of(model)), **options)
         except Unavailable:  # A later `map --covariate` may supply what is lacking.
             pass
         except GeooccError as error:

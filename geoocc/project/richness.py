@@ -10,7 +10,7 @@ import numpy as np
 import geoocc
 from geoocc import progress
 from geoocc.errors import GeooccWarning, listing
-from geoocc.gis.cog import CogWriter
+from geoocc.gis.cog import CogWriter, stored_windows
 from geoocc.gis.datasets import open_raster
 from geoocc.gis.grid import Grid, Window
 from geoocc.gis.styles import nice_limit, write_raster_style
@@ -41,7 +41,7 @@ def write_richness(species: Mapping[str, Path], folder: Path) -> None:
         first, title = found[0][season], "Expected richness" + f", {season}" * bool(season)
         file = MapFile(folder / first.name.replace("occupancy", "richness", 1), "richness", season, "sequential", title)
         grid = Grid.of(first, what="The map")
-        windows = grid.windows(_TILE)
+        windows = stored_windows(first, _TILE)
         with CogWriter(file.path, grid, ("mean", "sd"), tags=common | file.tags) as writer:
             for number, window in enumerate(windows, 1):
                 total = np.zeros((2, *window[2:]))
@@ -82,8 +82,12 @@ def _read(path: Path, grid: Grid, window: Window) -> np.ndarray:
             return dataset.read((1, 2), window=((row, row + height), (column, column + width)), masked=True).filled(
                 np.nan
             )
-        values = dataset.read((1, 2), masked=True).filled(np.nan)
-    rows, columns = own.positions(grid.centres(window))
-    inside, taken = own.covers(rows, columns), np.full((2, height * width), np.nan)
-    taken[:, inside] = values[:, rows[inside].astype(int), columns[inside].astype(int)]
+        rows, columns = own.positions(grid.centres(window))
+        inside = (rows >= 0) & (rows < own.height) & (columns >= 0) & (columns < own.width)
+        taken = np.full((2, height * width), np.nan)
+        if inside.any():
+            rows, columns = rows[inside].astype(int), columns[inside].astype(int)
+            ranges = (rows.min(), rows.max() + 1), (columns.min(), columns.max() + 1)
+            values = dataset.read((1, 2), window=ranges, masked=True).filled(np.nan)
+            taken[:, inside] = values[:, rows - rows.min(), columns - columns.min()]
     return taken.reshape(2, height, width)

@@ -23,6 +23,7 @@ _COLUMN = _Kind(str, "a column's name in quotation marks")
 _WORD = _Kind(str, "a word in quotation marks")
 _FORMULA = _Kind(str | int, 'a formula in quotation marks, such as "elev + spatial()"')
 _DISTANCE = _Kind(_Label, 'a distance such as "2 km"')
+_CRS = _Kind(str | int, 'a CRS such as "EPSG:4326"')
 _SHEET = _Kind(str | int, "a sheet's name or number")
 _RECIPE = _Kind(Any, "")  # The covariate's recipe checks its own values.
 
@@ -37,7 +38,7 @@ _SETTINGS = {
         "trials": _Kind(str | int, "a column's name or a whole number"),
         "x": _COLUMN,
         "y": _COLUMN,
-        "crs": _Kind(str | int, 'a CRS such as "EPSG:4326"'),
+        "crs": _CRS,
         "missing": _WORD,
         "sheet": _SHEET,
         "sites_sheet": _SHEET,
@@ -59,6 +60,8 @@ _SETTINGS = {
     },
     "maps": {
         "template": _PATH,
+        "crs": _CRS,
+        "resolution": _DISTANCE,
         "seasons": _Kind(_Label | list[_Label], "a list of seasons, such as [2019, 2024]"),
         "change": _Kind(tuple[_Label, _Label], "two seasons, such as [2019, 2024]"),
         "logit": _Kind(bool, "true or false"),
@@ -108,6 +111,10 @@ def read_project(path: PathLike) -> Project:
         except GeooccError as error:
             refuse(f"{path}, [regions] {name}: {error}")
             del tables["regions"][name]
+    try:
+        tables["maps"] = _with_template(tables["maps"])
+    except GeooccError as error:
+        refuse(f"{path}, [maps]: {error}")
     for key, example in (("path", "surveys.csv"), ("detections", "y")):
         if key not in tables["surveys"]:
             raise GeooccError(f'{path}: [surveys] needs `{key}`. Add a line such as {key} = "{example}".')
@@ -185,6 +192,16 @@ def _region(options: dict[str, Any], boundary: str | None) -> dict[str, Any]:
     if "neighbours" in options:
         cells["neighbours"] = options["neighbours"]
     return cells
+
+
+def _with_template(maps: dict[str, Any]) -> dict[str, Any]:
+    """The table with its `crs` and `resolution` as the `template` that `geoocc.fit` takes."""
+    crs, resolution = maps.pop("crs", None), maps.pop("resolution", None)
+    if crs is None and resolution is None:
+        return maps
+    from geoocc.gis.spacing import choose_template
+
+    return maps | {"template": choose_template(maps.get("template"), crs, resolution)}
 
 
 def _priors(table: Mapping[str, Any], where: str) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import shapely
 
-from geoocc.gis.crs import Plane, transform_geometry
+from geoocc.gis.crs import Plane
+from geoocc.gis.footprints import site_positions
 from geoocc.gis.grid import Grid
 from geoocc.gis.styles import INK, RAMPS
 from geoocc.report.drawing import DPI, GREY, HALF, THIRD, Panel, Paper, number, plain
@@ -55,8 +56,7 @@ class View:
         plane, mesh = fit.model.plane, fit.model.mesh
         if plane is None or fit.site_geometry is None:
             return None
-        centres = transform_geometry(shapely.centroid(fit.site_geometry), plane.source, plane.crs)
-        xy, boundary = shapely.bounds(centres)[:, :2], mesh.boundary if mesh else None
+        xy, boundary = site_positions(fit.site_geometry, plane), mesh.boundary if mesh else None
         shown = np.vstack([xy, shapely.get_coordinates(boundary), *([mesh.nodes] if mesh and whole_mesh else [])])
         low, high = np.nanmin(shown, axis=0), np.nanmax(shown, axis=0)
         width, height = high - low + 0.08 * ((high - low).max() or 1000.0)

@@ -8,8 +8,10 @@ import pandas as pd
 import shapely
 
 from geoocc.gis.covariates import Reader
-from geoocc.gis.crs import transform_geometry
-from geoocc.gis.grid import Grid, Window
+from geoocc.gis.crs import Plane, transform_geometry
+from geoocc.gis.grid import Grid, Window, window_cells
+from geoocc.gis.mesh import Mesh
+from geoocc.gis.spacing import Spacing
 from geoocc.model.rows import Values
 from geoocc.results.fit import Fit
 from geoocc.results.sources import Places, Sources, Unavailable
@@ -24,15 +26,16 @@ class Canvas:
 
     Attributes
     ----------
-    boundary
-        The mask, in the grid's CRS. Without one, the mesh is the mask, if there is a mesh.
+    outline
+        The boundary, or else the mesh's outline, in the grid's CRS. None if there is neither, or if part of it has no
+        place in that CRS.
     window
-        The part of the grid that the mask may reach.
+        The part of the grid that the outline may reach.
     """
 
     sources: Sources
     grid: Grid
-    boundary: shapely.Geometry | None
+    outline: shapely.Geometry | None
     window: Window
 
     @classmethod
@@ -41,36 +44,26 @@ class Canvas:
         plane, mesh, covariates = fit.model.plane, fit.model.mesh, sources.covariates
         if plane is None or covariates is None or fit.site_geometry is None:
             raise Unavailable("The surveys had no coordinates, so nothing can be mapped. Give `x`, `y` and `crs`.")
-        boundary = mesh.boundary if mesh else None
-        if (grid := covariates.grid) is None:
-            shapes = transform_geometry(fit.site_geometry, plane.source, plane.crs) if boundary is None else boundary
-            bounds = shapely.total_bounds(shapes)
-            margin = _MARGIN * (bounds[2:] - bounds[:2]).max() * (boundary is None)
-            grid = Grid.over(bounds + margin * np.array([-1, -1, 1, 1]), plane.crs)
-        window = 0, 0, grid.height, grid.width
+        grid = covariates.grid or study_grid(covariates.spacing, fit.site_geometry, mesh, plane)
+        outline, window = None, (0, 0, grid.height, grid.width)
         if mesh:
-            mask = transform_geometry(np.array([mesh.outline if boundary is None else boundary]), plane.crs, grid.crs)
-            boundary = None if boundary is None else mask[0]
-            if np.isfinite(bounds := shapely.total_bounds(mask)).all():
-                inner = grid.crop(bounds)
+            area = mesh.outline if mesh.boundary is None else mesh.boundary
+            placed = transform_geometry(np.array([area]), plane.crs, grid.crs)[0]
+            if np.isfinite(shapely.get_coordinates(placed)).all():
+                outline, inner = placed, grid.crop(placed.bounds)
                 if grid.width * grid.height > max(_LARGE_TEMPLATE, 4 * inner.width * inner.height):
                     grid = inner
                 rows, columns = grid.positions(inner.coordinates(np.zeros(1), np.zeros(1)), wrap=False)
                 window = round(rows[0]), round(columns[0]), inner.height, inner.width
-        return cls(replace(sources, covariates=replace(covariates, grid=grid)), grid, boundary, window)
+        return cls(replace(sources, covariates=replace(covariates, grid=grid, spacing=None)), grid, outline, window)
 
     def windows(self, size: int) -> list[Window]:
-        """The tiles that reach into the study area's bounds."""
-        top, left, height, width = self.window
-        return [
-            tile
-            for tile in self.grid.windows(size)
-            if top - size < tile[0] < top + height and left - size < tile[1] < left + width
-        ]
+        """The tiles that reach into the study area."""
+        return self.grid.windows(size) if self.outline is None else self.grid.windows_on(self.outline, size)
 
     def tile(self, window: Window, reader: Reader) -> tuple[np.ndarray, Places]:
         """Which of a window's cells are in the study area, row by row, and those cells."""
-        grid, mesh, covariates = self.grid, self.sources.model.mesh, self.sources.covariates
+        grid, covariates = self.grid, self.sources.covariates
         assert covariates is not None
 
         def layer(name: str, season: str) -> Values:
@@ -81,13 +74,13 @@ class Canvas:
             merged, labels = pd.factorize(np.array([reader.label(name, code) for code in codes], dtype=object))
             return pd.Categorical.from_codes(np.append(merged, -1)[positions], pd.Index(labels))
 
+        if self.outline is not None:
+            inside = grid.inside(self.outline, window).ravel()
+        else:
+            inside = self.holds(*(axis.ravel() for axis in np.broadcast_arrays(*window_cells(window))))
         xy = grid.centres(window)
-        inside = np.ones(len(xy), bool) if self.boundary is None else grid.inside(self.boundary, window).ravel()
         xy = xy if inside.all() else xy.compress(inside, axis=0)
-        places = Places(sources=self.sources, count=len(xy), xy=xy, crs=grid.crs, layer=layer)
-        if mesh and self.boundary is None and not (inside := places.on_mesh[0] >= 0).all():
-            places = replace(places, count=int(inside.sum()), xy=xy.compress(inside, axis=0))
-        return inside, places
+        return inside, Places(sources=self.sources, count=len(xy), xy=xy, crs=grid.crs, layer=layer)
 
     def holds(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Which scattered cells are in the study area."""
@@ -96,3 +89,12 @@ class Canvas:
             xy = model.plane.project(self.grid.coordinates(rows + 0.5, columns + 0.5), self.grid.crs)
             held &= model.mesh.covers(xy)
         return held
+
+
+def study_grid(spacing: Spacing | None, sites: np.ndarray, mesh: Mesh | None, plane: Plane) -> Grid:
+    """A grid over the boundary, or else round the sites, which are in the surveys' CRS."""
+    if (area := mesh.boundary if mesh else None) is None:
+        bounds = shapely.total_bounds(transform_geometry(sites, plane.source, plane.crs))
+        margin = _MARGIN * (bounds[2:] - bounds[:2]).max()
+        area = shapely.box(*(bounds + margin * np.array([-1, -1, 1, 1])))
+    return Grid.over(area.bounds, plane.crs) if spacing is None else spacing.for_study(area, plane)

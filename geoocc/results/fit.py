@@ -113,9 +113,11 @@ class Fit:
         logit
             Whether to give probabilities on the logit scale.
         """
+        from geoocc.results.mapnames import quantity_called
         from geoocc.results.points import predict_points
 
         self._warn_if_unreliable()
+        quantity = quantity_called(self.model, quantity)
         return predict_points(self, points, seasons=seasons, quantity=quantity, covariates=covariates, logit=logit)
 
     def write_maps(
@@ -127,6 +129,8 @@ class Fit:
         change: Sequence[Season] | None = None,
         covariates: Mapping[str, Any] | None = None,
         template: Any = None,
+        crs: Any = None,
+        resolution: str | float | None = None,
         logit: bool = False,
         scheduler: str | None = None,
     ) -> list[Path]:
@@ -144,14 +148,18 @@ class Fit:
             Layers to use in place of the model's, for a scenario.
         template
             The raster whose grid the maps take.
+        crs, resolution
+            In place of a template: the maps' CRS, and the side of a cell, such as "1 km".
         logit
             Whether to give probabilities on the logit scale.
         scheduler
             The address of a Dask scheduler to compute the tiles. By default local cores do.
         """
+        from geoocc.gis.spacing import choose_template
         from geoocc.results.maps import write_maps
 
         self._warn_if_unreliable()
+        template = choose_template(template, crs, resolution)
         options = {"only": only, "seasons": seasons, "change": change, "covariates": covariates, "template": template}
         return write_maps(self, folder, logit=logit, scheduler=scheduler, **options)
 

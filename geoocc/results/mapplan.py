@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from geoocc.errors import GeooccError, GeooccWarning, listing, suggestion
 from geoocc.results import kernels
 from geoocc.results.forecasts import chosen_seasons, season_label, season_pair
 from geoocc.results.mapfiles import MapFile, distinct_names
+from geoocc.results.mapnames import plain_names
 from geoocc.results.prediction import STATISTICS
 from geoocc.results.quantities import TRANSITIONS, Quantities
 from geoocc.results.sources import Unavailable
@@ -19,7 +21,10 @@ _CHANGES = ("change", "decline")
 
 @dataclass(frozen=True)
 class Planned:
-    """A map, the name that it would like, its bands, and the `Predictor` output that fills them, if one does."""
+    """A map, the name that it would like, its bands, and the `Predictor` output that fills them, if one does.
+
+    If it has `masks`, it has values only in the cells where one of those outputs does.
+    """
 
     stem: str
     quantity: str
@@ -28,6 +33,7 @@ class Planned:
     title: str
     bands: tuple[str, ...]
     output: tuple[int, int] | None = None
+    masks: tuple[tuple[int, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,12 @@ class Plan:
 
     maps: list[Planned]
     watched: list[tuple[str, str, int]]
+
+    @property
+    def outputs(self) -> list[tuple[int, int]]:
+        """What a `Predictor` must compute for the maps and their masks, each once."""
+        wanted = (output for one in self.maps for output in (one.output, *one.masks) if output)
+        return list(dict.fromkeys(wanted))
 
     def files(self, folder: Path) -> list[MapFile]:
         """Where each map goes. Probabilities are named first, so that no field's name can take theirs."""
@@ -84,11 +96,14 @@ def _wanted(quantities: Quantities, only: str | Sequence[str] | None, change: bo
     known = [*quantities.names, *_CHANGES, "extrapolation"]
     if only is None:
         return [name for name in known if name != "detection"]
-    spellings = {name.casefold(): name for name in known} | {name: name for name in known}
+    plain = plain_names(quantities.model)
+    spellings = {text: name for name, text in plain.items()} | {name: name for name in known}
+    spellings = {text.casefold(): name for text, name in spellings.items()} | spellings
     names = set()
     for given in map(str, [only] if isinstance(only, str) else only):
         if (name := spellings.get(given) or spellings.get(given.strip().casefold())) is None:
-            raise GeooccError(f"This model has no map called '{given}'. {suggestion(given, known)}")
+            hint = suggestion(given, [plain.get(name, name) for name in known])
+            raise GeooccError(f"This model has no map called '{given}'. {hint}")
         names.add(name)
     if not names:
         raise GeooccError("`only` is empty. Name some maps, or leave it out for all.")
@@ -111,18 +126,32 @@ def _quantity(quantities: Quantities, name: str, season: int, chosen: list[int],
     model, output = quantities.model, (kernels.SUMMARISE, quantities.get(name, season, logit=logit))
     dated = (name == "occupancy" or quantities.varies(name)) and (len(model.seasons) > 1 or chosen != [0])
     label = season_label(model, season) if dated else ""
-    stem = f"{name}_{label}" if dated and name != "equilibrium" else name
+    stem = plain_names(model).get(name, name)
+    if dated and name != "equilibrium":
+        stem = f"{stem}_{label}"
     when = f", {label}" * dated + " (forecast)" * (dated and season >= len(model.seasons))
     if name in quantities.surfaces:
         part, term = quantities.surfaces[name]
         title = f"{term.name}: slope of {term.by} in {part.name}" if term.by else f"{term.name} in {part.name}"
-        return Planned(stem, name, label, "diverging", title + when, (*STATISTICS, "sign"), output)
+        masks = _occupancy_masks(quantities, [season] if dated else chosen, logit)
+        return Planned(stem, name, label, "diverging", title + when, (*STATISTICS, "sign"), output, masks)
     title = "Equilibrium occupancy" if name == "equilibrium" else name.capitalize()
     if logit:
         return Planned(
             f"{stem}_logit", f"{name}_logit", label, "diverging", f"{title} (logit){when}", STATISTICS, output
         )
     return Planned(stem, name, label, "probability", title + when, STATISTICS, output)
+
+
+def _occupancy_masks(quantities: Quantities, seasons: list[int], logit: bool) -> tuple[tuple[int, int], ...]:
+    """The outputs of occupancy that show where it is mapped in any of these seasons. None, if it cannot be mapped."""
+    sources, outputs = quantities.sources, []
+    for season in seasons:
+        with suppress(Unavailable):
+            outputs.append((kernels.SUMMARISE, quantities.get("occupancy", season, logit=logit)))
+    recipes = sources.covariates.recipes.values() if sources.covariates else ()
+    # Only a layer for each season can make one season's gaps differ from another's.
+    return tuple(outputs if any(recipe.seasonal for recipe in recipes) else outputs[:1])
 
 
 def _change(quantities: Quantities, name: str, pair: tuple[int, int], asked: bool) -> list[Planned]:

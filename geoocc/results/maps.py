@@ -76,7 +76,7 @@ def render_maps(
             raise
         warnings.warn(f"No maps were made. {error}", GeooccWarning, stacklevel=2)
         return []
-    outputs = [one.output for one in plan.maps if one.output]
+    outputs = plan.outputs
     job = _Job(canvas, plan, Predictor(fit, quantities, outputs) if outputs else None)
     windows = canvas.windows(tile or (256 if len(outputs) < 24 else 128))
     files = plan.files(Path(scratch))
@@ -150,9 +150,14 @@ def _tile(job: _Job, window: Window) -> tuple[list[np.ndarray], Unseen]:
         if not places.count:
             return [], Counter()
         found, unseen = job.predictor.summaries(places) if job.predictor else (np.zeros(0), Counter())
-        slots, values = iter(job.predictor.slots if job.predictor else ()), []
+        slots = job.predictor.slots if job.predictor else []
+        statistics = {output: found[slot] for output, slot in zip(job.plan.outputs, slots, strict=True)}
+        values = []
         for one in job.plan.maps:
-            bands = _bands(one, found[next(slots)]) if one.output else _extrapolation(places, job.plan)
+            bands = _bands(one, statistics[one.output]) if one.output else _extrapolation(places, job.plan)
+            if one.masks:
+                mapped = np.any([np.isfinite(statistics[mask][0]) for mask in one.masks], axis=0)
+                bands = np.where(mapped, bands, np.float32(np.nan))
             if places.count < len(inside):
                 bands, known = np.full((len(bands), len(inside)), np.nan, np.float32), bands
                 for band, source in zip(bands, known, strict=True):

@@ -13,7 +13,7 @@ import shapely
 from geoocc.errors import GeooccError, suggestion
 from geoocc.gis.covariates import Covariates
 from geoocc.gis.crs import transform_xy
-from geoocc.gis.footprints import site_points
+from geoocc.gis.footprints import site_positions
 from geoocc.gis.grid import Grid
 from geoocc.gis.recipes import Covariate
 from geoocc.model.model import Model, Part
@@ -75,8 +75,11 @@ class Sources:
                 else:
                     classes = used[name].low is None
                     recipes[name] = Covariate.parse(name, {"path": layer, "categorical": classes})
-            if template is None and not covariates.default_template:
-                template = covariates.grid
+            if (own := covariates.spacing or covariates.grid) and not covariates.default_template:
+                if template is None:
+                    template = own
+                elif isinstance(template, Mapping) and template.get("crs") is None:
+                    template = {**template, "crs": own.crs}
             covariates = Covariates.create(recipes, model.plane, template=template, seasons=(covariates.season,))
         return cls(model=model, covariates=covariates, constants=constants)
 
@@ -160,7 +163,7 @@ class Places:
 
     @classmethod
     def at(cls, sources: Sources, geometry: np.ndarray, **others: Any) -> Self:
-        """Points or polygons in the surveys' CRS, which see the covariates as sites do."""
+        """Points or polygons in the surveys' CRS, which are placed and see the covariates as sites do."""
         covariates, plane = sources.covariates, sources.model.plane
         assert covariates is not None and plane is not None
 
@@ -168,7 +171,9 @@ class Places:
             series = covariates.at_sites(name, geometry, (), season=season, missing="drop")
             return series.array if series.dtype == "category" else series.to_numpy(float)
 
-        xy = site_points(geometry)
+        xy = shapely.bounds(geometry)[:, :2]
+        if (shapes := shapely.get_type_id(geometry) > shapely.GeometryType.POINT).any():
+            xy[shapes] = plane.unproject(site_positions(geometry[shapes], plane), plane.source)
         return cls(sources=sources, count=len(geometry), xy=xy, crs=plane.source, layer=layer, **others)
 
     @classmethod

@@ -10,8 +10,10 @@ import shapely
 from pyproj import CRS
 
 from geoocc.errors import GeooccError, listing, refuse
-from geoocc.gis.crs import Plane, crs_name, parse_crs, same_crs, transform_geometry, transform_xy
+from geoocc.gis.crs import Plane, crs_name, parse_crs, same_crs, transform_xy
+from geoocc.gis.footprints import site_positions
 from geoocc.gis.layers import repair
+from geoocc.gis.seams import unwrap
 from geoocc.surveys.columns import Table
 from geoocc.surveys.options import Options
 
@@ -87,7 +89,7 @@ def locate_sites(
     else:
         geometry = np.full(len(ids), None, dtype=object)
         geometry[site[known]] = shapes[known]
-        geometry = _simple_shapes(geometry)
+        geometry = _simple_shapes(unwrap(geometry, crs))
         reject(
             (shapely.get_type_id(geometry) != 0) & (shapely.get_dimensions(geometry) != 2) | shapely.is_empty(geometry),
             "{} is not one point or a polygon with some area. Use centroids, or buffer lines into polygons.",
@@ -104,7 +106,7 @@ def locate_sites(
     plane = Plane.around(xy[usable], crs)
     xy = np.array(plane.project(np.where(usable[:, None], xy, xy[usable][0]), crs))
     if (areas := usable & (shapely.get_dimensions(geometry) == 2)).any():
-        xy[areas] = shapely.get_coordinates(shapely.centroid(transform_geometry(geometry[areas], crs, plane.crs)))
+        xy[areas] = site_positions(geometry[areas], plane)
     reject(~np.isfinite(xy).all(axis=1), "{} is on the far side of the Earth from the others. Check the signs.")
     return Places(plane, xy, geometry, usable, f"Positions: {origin} of {table.source}; {plane.describe()}.")
 

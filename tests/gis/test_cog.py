@@ -6,7 +6,7 @@ import pytest
 import rasterio.shutil
 
 from geoocc.errors import GeooccError
-from geoocc.gis.cog import CogWriter, read_overview
+from geoocc.gis.cog import CogWriter, read_overview, stored_windows
 from geoocc.gis.grid import Grid
 
 GRID = Grid.over((0, 0, 11_000, 6_000), pyproj.CRS(32633), resolution=10)
@@ -85,3 +85,31 @@ def test_a_disk_that_fills_at_the_last_step_is_an_error(tmp_path, monkeypatch, s
     with pytest.raises(GeooccError, match="disk has room"):
         write(tmp_path / "a.tif", GRID.windows(512))
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [earlier]
+
+
+@pytest.mark.parametrize("crs", ["EPSG:32633", "+proj=eqearth +lon_0=150 +datum=WGS84", None])
+def test_a_mostly_empty_map_is_the_same_as_if_every_tile_were_stored(tmp_path, monkeypatch, crs):
+    grid = Grid((30, 0, 500_000, 0, -30, 6_000_000), 2301, 1503, crs and pyproj.CRS(crs))
+    windows, random = [(10, 200, 150, 130), (1403, 2200, 100, 101)], np.random.default_rng(0)
+    patches = [np.linspace(0, 1, width) + random.normal(0, 0.01, (2, height, 1)) for _, _, height, width in windows]
+    for name, least in (("sparse.tif", 0), ("full.tif", np.inf)):
+        monkeypatch.setattr("geoocc.gis.cog._SPARSE_CELLS", least)
+        with CogWriter(tmp_path / name, grid, ["mean", "sd"], tags={"GEOOCC_TITLE": "Två öar"}) as writer:
+            for window, patch in zip(windows, patches, strict=True):
+                writer.write(window, patch)
+    assert len(stored_windows(tmp_path / "sparse.tif", 256)) == 3
+    with rasterio.open(tmp_path / "sparse.tif") as sparse, rasterio.open(tmp_path / "full.tif") as full:
+        assert np.array_equal(sparse.read(), full.read())
+        for fact in ("crs", "transform", "nodata", "descriptions"):
+            assert getattr(sparse, fact) == getattr(full, fact)
+        assert (sparse.tags(), sparse.tags(2)) == (full.tags(), full.tags(2))
+        assert sparse.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
+        levels = [*reversed(range(len(sparse.overviews(1)))), None]
+        offsets = [int(sparse.get_tag_item("BLOCK_OFFSET_0_0", "TIFF", bidx=1, ovr=level)) for level in levels]
+        assert offsets == sorted(offsets)
+        assert len(offsets) == 5
+    for size in (1151, 576, 288):
+        ours, theirs = (read_overview(tmp_path / name, "sd", size)[0] for name in ("sparse.tif", "full.tif"))
+        both = np.isfinite(ours) & np.isfinite(theirs)
+        assert both.sum() > 0.85 * max(np.isfinite(ours).sum(), np.isfinite(theirs).sum()) > 0
+        assert ours[both] == pytest.approx(theirs[both], abs=0.05)

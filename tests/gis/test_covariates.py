@@ -137,7 +137,7 @@ def test_the_default_template_is_the_finest_on_the_ground_and_follows_a_swap(tmp
     assert covariates.swap({"feet": specs["degrees"]}).grid == Grid.of(specs["metres"])
     chosen = Covariates.create(specs, PLANE, template=specs["degrees"])
     assert chosen.swap({"degrees": specs["feet"]}).grid == chosen.grid
-    assert Covariates.create({}, PLANE, fallback_bounds=(0, 0, 5, 5)).grid.width == 500
+    assert Covariates.create({}, PLANE).grid is None
     with pytest.raises(GeooccError, match="Did you mean 'feet'"):
         covariates.swap({"fet": specs["feet"]})
 

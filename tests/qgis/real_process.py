@@ -158,6 +158,13 @@ def test_predict_map_repeats_a_run_and_takes_a_scenario(qgis, study, regional, t
     assert np.abs(band(other[0]) - band(same[0])).mean() > 0.01
 
 
+def test_predict_map_takes_a_crs_and_a_cell_size(qgis, regional, tmp_path):
+    given = {"MODEL": regional["MODEL"], "SEASONS": "2020", "ONLY": "occupancy", "OUTPUT": tmp_path}
+    (path,) = qgis.run("predictmap", **given, MAP_CRS="EPSG:6933", RESOLUTION="2 km")["MAPS"]
+    with rasterio.open(path) as dataset:
+        assert (dataset.crs.to_epsg(), dataset.res) == (6933, (2000, 2000))
+
+
 def test_zone_summary(qgis, study, regional, tmp_path):
     zones = study / "meshes/districts.gpkg"
     qgis.run("zonesummary", MODEL=regional["MODEL"], ZONES=zones, ID="code", OUTPUT=tmp_path / "zones é.gpkg")

@@ -4,6 +4,7 @@ import tomllib
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pyogrio
@@ -14,6 +15,8 @@ from landscape import (
     BOUNDARY,
     CENTRES,
     COLUMN,
+    COVER,
+    DISTRICTS,
     ELEVATION,
     SHAPE,
     UTM,
@@ -24,6 +27,7 @@ from landscape import (
     raster,
     read,
     static_logits,
+    survey_table,
 )
 from pyproj import CRS
 from raster_files import lattice, write_raster
@@ -37,6 +41,7 @@ from geoocc.gis.grid import Grid
 from geoocc.gis.mesh import Mesh
 from geoocc.results.layers import write_result_layers
 from geoocc.results.mapfiles import distinct_names
+from geoocc.results.mapnames import plain_names
 from geoocc.results.maps import find_maps, render_maps
 
 SHARED = Path(__file__).parents[3] / "shared"
@@ -243,3 +248,35 @@ def test_a_huge_template_is_cut_to_the_study_area(tmp_path_factory, tmp_path):
         fit.write_maps(tmp_path / n, only="occupancy", template=t)[0] for n, t in (("a", country), ("b", None))
     )
     assert np.array_equal(read(cut), read(whole).reshape(5, *SHAPE)[:, 2:-2, 2:-2].reshape(5, -1), equal_nan=True)
+
+
+def test_an_unnamed_term_has_a_plain_name_and_the_mask_of_occupancy(tmp_path):
+    table = survey_table().query("year == 2019")
+    surveys = geoocc.read_surveys(table, site="site", detections="seen", trials=5, x="east", y="north", crs=UTM)
+    cover = {"path": raster(tmp_path / "cover.tif", COVER), "categorical": True}
+    fit = geoocc.fit(
+        surveys,
+        occupancy="cover + scale(elev) + spatial() + spatial(by=scale(elev)) + iid(district)",
+        detection="spatial()",
+        covariates={"elev": raster(tmp_path / "elev.tif", ELEVATION), "cover": cover},
+        regions={"district": DISTRICTS},
+        mesh={"boundary": BOUNDARY, "max_edge": (2000, 4000)},
+        method="laplace",
+    )
+    paths = fit.write_maps(tmp_path / "all")
+    assert names(paths)[:5] == ["occupancy", "field", "slope_elev", "district_effect", "detection_field"]
+    mapped = np.isfinite(read(paths[0])[0])
+    assert mapped.sum() == INSIDE.sum() - 4
+    for path in paths[1:5]:
+        assert (np.isfinite(read(path)) == mapped).all()
+    for name in ("spatial()", "field"):
+        (alone,) = fit.write_maps(tmp_path / "alone", only=name)
+        assert (alone.name, find_maps(alone.parent)[0].quantity) == ("field.tif", "spatial()")
+        assert np.array_equal(read(alone), read(paths[1]), equal_nan=True)
+        points = fit.predict(CENTRES[mapped], quantity=name)
+        assert points["mean"].to_numpy() == pytest.approx(read(alone)[0, mapped], abs=1e-6)
+
+    occupancy = fit.model.parts["occupancy"]
+    terms = [msgspec.structs.replace(term, name="Field") if term.by else term for term in occupancy.terms]
+    renamed = replace(fit.model, parts=fit.model.parts | {"occupancy": msgspec.structs.replace(occupancy, terms=terms)})
+    assert (plain_names(renamed)["Field"], plain_names(renamed)["spatial()"]) == ("Field", "field2")

@@ -16,7 +16,6 @@ from qgis.core import (
     QgsProcessingParameterEnum,
     QgsProcessingParameterFile,
     QgsProcessingParameterNumber,
-    QgsProcessingParameterRasterLayer,
 )
 
 from . import parameters as ask
@@ -170,7 +169,7 @@ def _more_about_the_model() -> list[Any]:
     return [
         ask.text("MAX_EDGE", "Longest mesh edge", hint=ask.DISTANCE_HINT),
         ask.source("MESH", "Mesh to use instead", ask.POLYGONS, hint="From Build mesh, or any layer of triangles."),
-        QgsProcessingParameterRasterLayer("TEMPLATE", "Raster whose grid the maps take", optional=True),
+        *ask.map_grid(),
         *(ask.text(f"{part.upper()}_FORMULA", f"Formula for {part}", hint=replaces) for part in PARTS),
         QgsProcessingParameterEnum("METHOD", "Method", list(METHODS.values()), defaultValue=0),
         QgsProcessingParameterNumber("SEED", "Random seed", whole, defaultValue=1, minValue=0),

@@ -11,12 +11,14 @@ from qgis.core import (
     QgsProcessing,
     QgsProcessingFeatureSourceDefinition,
     QgsProcessingParameterBoolean,
+    QgsProcessingParameterCrs,
     QgsProcessingParameterDefinition,
     QgsProcessingParameterFeatureSource,
     QgsProcessingParameterField,
     QgsProcessingParameterFile,
     QgsProcessingParameterFolderDestination,
     QgsProcessingParameterMultipleLayers,
+    QgsProcessingParameterRasterLayer,
     QgsProcessingParameterString,
     QgsProcessingParameterVectorDestination,
     QgsProviderRegistry,
@@ -89,6 +91,16 @@ def covariate_layers() -> list[Any]:
             "CLASS_RASTERS", "Rasters of classes (such as land cover)", RASTER, hint="The legend names the classes."
         ),
         *advanced(layers("DISTANCES", "Distance to the features of (such as roads)", SHAPES)),
+    ]
+
+
+def map_grid() -> list[Any]:
+    crs = QgsProcessingParameterCrs("MAP_CRS", "CRS of the maps, in place of that raster", optional=True)
+    size = "A distance with its unit, such as 1 km. For a CRS in degrees, a number of degrees."
+    return [
+        QgsProcessingParameterRasterLayer("TEMPLATE", "Raster whose grid the maps take", optional=True),
+        hinted(crs, "It needs a cell size."),
+        text("RESOLUTION", "Cell size of the maps, in place of that raster", hint=size),
     ]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from qgis.core import QgsProcessingOutputMultipleLayers, QgsProcessingParameterRasterLayer
+from qgis.core import QgsProcessingOutputMultipleLayers
 
 from . import PluginError
 from . import parameters as ask
@@ -13,6 +13,7 @@ from .algorithm import Algorithm, scratch_folder
 from .exporting import export_source, raster_file
 from .loading import map_results
 from .parameters import Choices
+from .tables import grid_options
 
 
 def _question() -> list[Any]:
@@ -55,7 +56,7 @@ class PredictMap(Algorithm):
             *_question(),
             *ask.advanced(
                 ask.text("ONLY", "Maps to make", hint="Such as occupancy, field. Empty means all."),
-                QgsProcessingParameterRasterLayer("TEMPLATE", "Raster whose grid the maps take", optional=True),
+                *ask.map_grid(),
                 ask.flag("LOGIT", "Give probabilities on the logit scale"),
             ),
             *ask.results_folder(),
@@ -67,8 +68,7 @@ class PredictMap(Algorithm):
     def work(self, choices: Choices) -> dict[str, Any]:
         model, folder, scratch = choices.file("MODEL"), choices.output_folder(), scratch_folder()
         options = _options(choices, scratch) | {"only": choices.items("ONLY"), "logit": choices.flag("LOGIT")}
-        if (template := choices.raster("TEMPLATE")) is not None:
-            options["template"] = raster_file(choices, template, scratch / "template.tif")
+        options |= grid_options(choices, scratch)
         printed = self.geoocc(choices, "map", [model], options | {"out": folder})
         maps = [Path(line.removeprefix("Wrote ")) for line in printed if line.startswith("Wrote ")]
         group = "geoocc scenario" if options["covariate"] else "geoocc prediction"

@@ -43,7 +43,6 @@ def project_tables(choices: Choices, folder: Path) -> dict[str, dict[str, Any]]:
     typed = {part: text for part in PARTS if (text := choices.text(f"{part.upper()}_FORMULA").strip())}
     model = MODELS[choices.position("KIND")]
     formulas = build_formulas(model, occupancy=occupancy, detection=detection, season=season, region=region)
-    template = choices.raster("TEMPLATE")
     return {
         "surveys": _surveys(choices, folder, columns.renamed, counts, respell=used != list(map(writable, used))),
         "covariates": covariates,
@@ -55,7 +54,17 @@ def project_tables(choices: Choices, folder: Path) -> dict[str, dict[str, Any]]:
             "method": list(METHODS)[choices.position("METHOD")],
             "seed": choices.whole_number("SEED"),
         },
-        "maps": {"template": None if template is None else raster_file(choices, template, folder / "template.tif")},
+        "maps": grid_options(choices, folder),
+    }
+
+
+def grid_options(choices: Choices, folder: Path) -> dict[str, Any]:
+    """The choices of `map_grid`, which have the same names under [maps] and in `geoocc map`."""
+    template = choices.raster("TEMPLATE")
+    return {
+        "template": None if template is None else raster_file(choices, template, folder / "template.tif"),
+        "crs": choices.crs("MAP_CRS"),
+        "resolution": choices.text("RESOLUTION").strip() or None,
     }
 
 

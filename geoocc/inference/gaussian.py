@@ -80,10 +80,6 @@ class Gaussian:
     def at(self, noise: np.ndarray) -> Point:
         return self._follow(noise, noise, 0.0, 0, 0.0)
 
-    def glide(self, noise: np.ndarray, momentum: np.ndarray, length: float, steps: int) -> Point:
-        """The end of a Hamiltonian path that no Metropolis test will follow."""
-        return self._follow(noise.copy(), momentum.copy(), length / steps, steps, 1.0)
-
     def trajectory(
         self, start: Point, momentum: np.ndarray, length: float, steps: int, tempering: float = 1.0
     ) -> tuple[Point, float]:

@@ -7,6 +7,7 @@ from geoocc.results.verdicts import Check, verdict
 
 _SOURCES = {
     "coefficients": "a coefficient",
+    "cliffs": "a coefficient",
     "logits": "a typical site's or visit's probability",
     "mean probabilities": "a probability's mean over the surveys",
     "hyperparameters": "a range, sigma or correlation",

@@ -10,9 +10,10 @@ from geoocc import limits
 from geoocc.inference import methods
 from geoocc.inference.laplace import integration
 from geoocc.inference.laplace.search import find_peak
-from geoocc.inference.mcmc import coordinates, evidence
+from geoocc.inference.mcmc import adaptation, chain, coordinates, evidence
 from geoocc.inference.mcmc.sampler import sample
 from geoocc.model.design import build_design
+from geoocc.results.verdicts import FailedCheckWarning
 
 
 def dense_precision(problem, scores):
@@ -108,6 +109,27 @@ def test_laplace_gives_way_to_sampling_only_if_it_breaks_down_within_the_budget(
     monkeypatch.setattr(limits, "SAMPLING_SECONDS", 0)
     kept = methods.solve(problem, "laplace", 1)
     assert (kept.method, kept.converged) == ("laplace", False) and "log_marginal_likelihood" not in kept.diagnostics
+
+
+@pytest.mark.parametrize("formula", ["noise", "noise + spatial()"])
+def test_laplace_sees_the_cliff_that_one_wild_value_makes(formula, monkeypatch):
+    monkeypatch.setattr(limits, "SAMPLING_SECONDS", 0)
+    table = simulate(3, sites=800, field=1)
+    blank = table.groupby("site")["found"].sum().idxmin()
+    table.loc[table["site"] == blank, "noise"] = 1e6
+    with pytest.warns(FailedCheckWarning, match="approximation"):
+        fit(table, formula, method="laplace", mesh={"max_edge": [15, 40]})
+
+
+def test_redrawing_coefficients_keeps_the_posterior(monkeypatch):
+    monkeypatch.setattr(adaptation, "_SLOW", 10)
+    monkeypatch.setattr(adaptation, "_SHORTEST_FOR_SLOW", 10)
+    monkeypatch.setattr(chain, "_REDRAWS", 6)
+    problem, seen = grouped(1, 25, effects=False)
+    _, mean, sd = quadrature(seen, effects=False)
+    draws = np.vstack(methods.solve(problem, "mcmc", 1).trace)
+    np.testing.assert_allclose((draws.mean(axis=0) - mean) / sd, 0, atol=0.12)
+    np.testing.assert_allclose(draws.std(axis=0) / sd, 1, atol=0.1)
 
 
 def test_waic_does_not_depend_on_the_method():

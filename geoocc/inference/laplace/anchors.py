@@ -13,7 +13,7 @@ from scipy.special import ndtr
 
 from geoocc.inference.frame import Frame
 from geoocc.inference.gaussian import Gaussian
-from geoocc.inference.laplace.pilot import Z_95
+from geoocc.inference.laplace.pilot import Z_95, worst
 from geoocc.inference.problem import DRAWS, Problem
 from geoocc.inference.weights import stratified_noise
 
@@ -126,4 +126,4 @@ class Draws:
         missed = ndtr(standard) - ndtr((ends - known @ mean_fit) / np.exp(known @ spread_fit))
         density = (np.exp(-(standard**2) / 2) / self._spreads).mean(axis=1) / math.sqrt(2 * math.pi)
         errors = missed.std(axis=1) / math.sqrt(max(places - known.shape[1], 1)) / (density + 1e-300)
-        return float((errors * 2 * Z_95 / (ends[1] - ends[0] + 1e-300)).max())
+        return worst(errors * 2 * Z_95 / (ends[1] - ends[0] + 1e-300))

@@ -18,7 +18,7 @@ from geoocc import parallel, progress
 from geoocc.inference.frame import Frame
 from geoocc.inference.laplace.anchors import REPEATS, Anchors, Draws
 from geoocc.inference.laplace.approximation import Approximation, approximate
-from geoocc.inference.laplace.pilot import Z_95, Pilot, interval_error, latent_errors, pooled, run_pilot
+from geoocc.inference.laplace.pilot import Z_95, Pilot, interval_error, latent_errors, pooled, run_pilot, worst
 from geoocc.inference.laplace.search import Peak, fit_frame
 from geoocc.inference.laplace.surrogate import Correction, NormalBase, QuadraticBase, Surrogate
 from geoocc.inference.mode import Singular
@@ -211,7 +211,7 @@ class Integrator:
         self.frame, pilots = Frame.of_sample(sample.scores), [pilot for _, pilot in visits]
         of_integration = {
             "surrogate": _reweighting_error(draws.scores, missed, self.frame),
-            "resampling": _QUANTILE_ERROR / math.sqrt(sample.effective_size),
+            "resampling": worst(_QUANTILE_ERROR / np.sqrt([sample.effective_size])),
             "anchors": draws.finish(),
         }
         self._recentre(draws, pilots)
@@ -259,7 +259,7 @@ def _values_at_draws(draws: Draws, visits: list[Visit]) -> np.ndarray:
 
 def _reweighting_error(scores: np.ndarray, log_weights: np.ndarray, frame: Frame) -> float:
     """The most that the weights move an end of a hyperparameter's interval."""
-    weights, standard = softmax(np.nan_to_num(log_weights)), (scores - frame.centre) / frame.spread
+    weights, standard = softmax(log_weights), (scores - frame.centre) / frame.spread
     mean = weights @ standard
     spread = np.sqrt(weights @ (standard - mean) ** 2) + 1e-9
-    return float(interval_error(mean - standard.mean(axis=0), np.log(spread / (standard.std(axis=0) + 1e-9))).max())
+    return worst(interval_error(mean - standard.mean(axis=0), np.log(spread / (standard.std(axis=0) + 1e-9))))

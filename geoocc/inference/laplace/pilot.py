@@ -6,7 +6,9 @@ A few dozen pairs therefore measure an error that thousands of independent draws
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -30,6 +32,7 @@ class Pilot:
 
     exact: np.ndarray
     twins: np.ndarray
+    log_ratios: np.ndarray  # of the Metropolis tests that the paths were spared
     value: float
     gradient: np.ndarray
     pull: np.ndarray
@@ -41,12 +44,14 @@ def run_pilot(found: Approximation, gaussian: Gaussian, pairs: float, random: np
     if gaussian.factor.panels.nbytes > _CACHE_BYTES:
         gaussian = replace(gaussian, factor=replace(gaussian.factor, panels=gaussian.factor.panels.astype(np.float32)))
     noise = random.standard_normal((2 + max(round(pairs / 2), 1), problem.size))
+    log_ratios = []
     for sign in (1, -1):
-        point = gaussian.glide(sign * noise[0], sign * noise[1], math.pi / 2, _LEAPFROGS - 1)
+        point = gaussian.trajectory(gaussian.at(sign * noise[0]), sign * noise[1], math.pi / 2, _LEAPFROGS - 1)[0]
         for momentum in sign * noise[2:]:
-            point = gaussian.glide(point.noise, momentum, math.pi / 2, _LEAPFROGS)
+            point, log_ratio = gaussian.trajectory(point, momentum, math.pi / 2, _LEAPFROGS)
             exact.append(point)
             twins.append(gaussian.at(momentum))
+            log_ratios.append(log_ratio)
     # The trapezium rule on the way from the Gaussian to the posterior gives the log of the mean weight.
     log_weight = float(np.mean([point.log_weight for point in exact + twins]))
     ours, theirs = (np.column_stack([point.latent for point in points]) for points in (exact, twins))
@@ -55,6 +60,7 @@ def run_pilot(found: Approximation, gaussian: Gaussian, pairs: float, random: np
     return Pilot(
         ours,
         theirs,
+        np.array(log_ratios),
         gaussian.log_mass + log_weight - found.value,
         gradient + found.gaussian_gradient - found.gradient,
         problem.pattern.multiply(gaussian.prior.precision + gaussian.information, (ours - theirs).mean(axis=1)),
@@ -63,26 +69,57 @@ def run_pilot(found: Approximation, gaussian: Gaussian, pairs: float, random: np
 
 def interval_error(shift: np.ndarray, widening: np.ndarray) -> np.ndarray:
     """How far the worse end of a 95% interval moves, in SDs, given the mean's shift in SDs and the SD's log ratio."""
-    return np.nan_to_num(np.abs(shift) + Z_95 * np.abs(widening), nan=_WORST_ERROR, posinf=_WORST_ERROR)
+    return np.abs(shift) + Z_95 * np.abs(widening)
+
+
+def worst(errors: np.ndarray) -> float:
+    """The largest of some errors. One that could not be measured counts as huge."""
+    return float(np.nan_to_num(errors, nan=_WORST_ERROR, posinf=_WORST_ERROR).max(initial=0.0))
 
 
 def latent_errors(problem: Problem, pilots: list[Pilot]) -> dict[str, float]:
-    """The interval errors of the worst coefficient, of a typical logit, and of a probability's overall mean."""
-    exact, twins = pooled(pilots)
+    """The interval errors of the worst coefficient, of a typical logit, and of a probability's overall mean.
 
-    def errors(exact: np.ndarray, twins: np.ndarray) -> np.ndarray:
-        spread = twins.std(axis=1)
-        varies = spread != 0
-        exact, twins, spread = exact[varies], twins[varies], spread[varies]
-        return interval_error((exact - twins).mean(axis=1) / spread, np.log(exact.std(axis=1) / spread))
+    Each pilot is centred on its own Gaussian. Otherwise Gaussians that are all wrong, and all in different places,
+    would hide their errors in the scatter among them.
+    """
 
-    logits, means = [0.0], [0.0]
+    def standardised(measure: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        pairs = [(measure(pilot.exact), measure(pilot.twins)) for pilot in pilots]
+        exact, twins = (
+            np.hstack([pair[side] - pair[1].mean(axis=1, keepdims=True) for pair in pairs]) for side in (0, 1)
+        )
+        spread = twins.std(axis=1, keepdims=True)
+        varies = spread[:, 0] != 0
+        return exact[varies] / spread[varies], twins[varies] / spread[varies]
+
+    def errors(measure: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        exact, twins = standardised(measure)
+        return interval_error((exact - twins).mean(axis=1), np.log(exact.std(axis=1)))
+
+    def coefficients(latent: np.ndarray) -> np.ndarray:
+        return latent[: problem.coefficients]
+
+    logits, means = [], []
     for design in _designs(problem.histories):
-        ours, theirs = design @ exact, design @ twins
-        logits.append(math.sqrt(np.mean(errors(ours, theirs) ** 2)))
-        means.extend(errors(expit(ours).mean(axis=0, keepdims=True), expit(theirs).mean(axis=0, keepdims=True)))
-    coefficients = errors(exact[: problem.coefficients], twins[: problem.coefficients])
-    return {"coefficients": float(coefficients.max()), "logits": max(logits), "mean probabilities": float(max(means))}
+        logits.append(math.sqrt(np.mean(errors(design.dot) ** 2)))
+        means.extend(errors(partial(_mean_probability, design)))
+    # Paths follow gradients, so they pass unaware over a cliff in the likelihood, such as a wild covariate value makes.
+    # Their Metropolis ratios do show it, and the covariance with those is the shift that the paths have missed.
+    log_ratios = np.concatenate([pilot.log_ratios for pilot in pilots])
+    shares = standardised(coefficients)[0] * (log_ratios - log_ratios.mean())
+    # A few rough paths, as any strong field has, give a covariance no larger than its own noise.
+    missed = np.abs(shares.mean(axis=1)) - 2 * shares.std(axis=1) / math.sqrt(len(log_ratios))
+    return {
+        "coefficients": worst(errors(coefficients)),
+        "logits": worst(np.array(logits)),
+        "mean probabilities": worst(np.array(means)),
+        "cliffs": worst(missed),
+    }
+
+
+def _mean_probability(design: sp.csr_array, latent: np.ndarray) -> np.ndarray:
+    return expit(design @ latent).mean(axis=0, keepdims=True)
 
 
 def pooled(pilots: list[Pilot]) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,8 @@ from geoocc.inference.frame import Frame
 from geoocc.inference.gaussian import Gaussian
 from geoocc.inference.mcmc.chain import Chain, hyperparameter_moves, mean_leapfrogs, predictors_with_sigmas
 from geoocc.inference.mcmc.coordinates import Coordinates
+from geoocc.inference.mcmc.histogram import Histogram
+from geoocc.inference.mcmc.mixing import assess
 from geoocc.inference.mcmc.quadratic import Moments, Quadratic, learn
 from geoocc.inference.mode import Singular
 
@@ -18,6 +20,8 @@ _USUAL_STEP = 0.6
 _INTERPRETER_SECONDS = 1e-4  # that each move spends outside compiled code
 _BATCH_SECONDS = 0.1  # of one chain between reports of progress, which is also how soon an interrupt is heard
 _DRAWS_FOR_CURVATURE = 30  # from each chain in a window; more hardly steadies their mean
+_SLOW, _MOST_SLOW = 0.08, 12  # effective draws for each iteration, and how many coefficients get a move of their own
+_SHORTEST_FOR_SLOW = 80  # iterations, from which an effective size can be judged
 _PROPOSAL_MEMORY = 10  # how many draws the last proposal counts as, so that a short window cannot collapse it
 
 
@@ -113,8 +117,21 @@ class Ensemble:
                 step.size, step.accepted, step.tried = size, 0.0, 0
                 if not self.chains[0].learning:
                     step.steer(accepted, 1.0)
+        slow = self._slow_coefficients(window.trace[..., : self.problem.coefficients])
         for chain in self.chains:
             chain.adopt(self.quadratic, self.proposal)
+            chain.slow = slow
+
+    def _slow_coefficients(self, trace: np.ndarray) -> dict[int, Histogram]:
+        """Those that were slow before stay so, since it may be their own move that has made them quick."""
+        slow = set(self.chains[0].slow)
+        if trace.shape[1] >= _SHORTEST_FOR_SLOW:
+            efficiency = np.minimum(*assess(trace)[1:]) / trace[..., 0].size
+            worst = [
+                index for index in np.argsort(efficiency).tolist() if efficiency[index] < _SLOW and index not in slow
+            ]
+            slow.update(worst[: _MOST_SLOW - len(slow)])
+        return {index: Histogram(trace[..., index]) for index in sorted(slow)}
 
 
 def _scatter(quadratic: Quadratic, frame: Frame, random: np.random.Generator) -> Gaussian:

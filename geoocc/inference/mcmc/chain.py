@@ -9,6 +9,9 @@ It interweaves four moves, each of which is quick where another is slow:
   regions where the likelihood is flatter than the Gaussian, as at ranges far beyond the study area.
 - A rescaling of a whole linear predictor with its sigmas. Where the data give little more than the sign of each logit,
   that is the direction of the posterior's long tail, and no Gaussian follows it.
+
+A coefficient that still mixes slowly is also redrawn from a histogram of its earlier draws. One extreme covariate value
+can give it a spike or a cliff at zero, beside a wide slab, and no one step size suits both.
 """
 
 import math
@@ -21,12 +24,14 @@ from scipy.sparse.csgraph import connected_components
 
 from geoocc.inference.frame import Frame
 from geoocc.inference.gaussian import Gaussian, Point
+from geoocc.inference.mcmc.histogram import Histogram
 from geoocc.inference.mcmc.quadratic import Quadratic
 from geoocc.inference.problem import Prior, Problem
 
 FREEDOM = 7.0  # of the Student proposal, whose tails then outlast the normal prior's
 _PATH = (1.2, 2.2)  # the range of a trajectory's length; under the Gaussian, pi / 2 gives an independent draw
 _LEAST_CHANCE = 0.15  # of making a move that seems of no use, since it may be the way through a tail
+_REDRAWS = 2  # of each slow coefficient in an iteration
 _MOST_STEPS = 200
 _SHORT_STEP_CHANCE = 0.15  # an occasional short step frees a chain from a tail that is stiffer than the Gaussian
 
@@ -119,6 +124,7 @@ class Chain:
         self.stride = StepSize(0.5, target=0.35, largest=2.0)
         self.scalings = [StepSize(0.1, target=0.4, largest=1.0) for _ in predictors]
         self.carries = [StepSize(0.2, target=0.4, largest=2.0) for _ in self.problem.hyperparameters]
+        self.slow: dict[int, Histogram] = {}  # proposals for the coefficients that mix slowly
         self.learning = 0.0
 
     @property
@@ -131,12 +137,14 @@ class Chain:
         self.leapfrog.record(chance, self.learning)
         for _ in range(hyperparameter_moves(self.problem)):
             self._move_hyperparameters()
+        # These moves need no factor, so all are made before the one that the next trajectory needs.
+        start = end = _Place(self.gaussian.prior.scores, self.point.latent, self.point.log_likelihood)
+        if self.slow:
+            end = self._redraw(end)
         if self.predictors:
-            # These moves need no factor, so all are made before the one that the next trajectory needs.
-            start = _Place(self.gaussian.prior.scores, self.point.latent, self.point.log_likelihood)
-            end = self._rescale(self._carry(start))
-            if end.latent is not start.latent:
-                self._place(self.problem.prior(end.scores), end.latent)
+            end = self._rescale(self._carry(end))
+        if end.latent is not start.latent:
+            self._place(self.problem.prior(end.scores), end.latent)
 
     def adopt(self, quadratic: Quadratic, proposal: Frame) -> None:
         """Change what guides the chain, but not its position."""
@@ -169,6 +177,22 @@ class Chain:
             if random.random() < chance:
                 self.gaussian, self.point = gaussian, point
         self.stride.record(chance, self.learning)
+
+    def _redraw(self, here: _Place) -> _Place:
+        """Propose each slow coefficient afresh, with all else held."""
+        problem, prior, random = self.problem, self.gaussian.prior, self.random
+        log_prior = problem.log_prior(prior, here.latent)
+        for index, histogram in _REDRAWS * list(self.slow.items()):
+            latent = here.latent.copy()
+            latent[index] = histogram.draw(random)
+            there, reached = (
+                _Place(here.scores, latent, problem.likelihood.value(latent)),
+                problem.log_prior(prior, latent),
+            )
+            proposed = histogram.log_density(here.latent[index]) - histogram.log_density(latent[index])
+            if random.random() < _chance(there.log_likelihood + reached - here.log_likelihood - log_prior + proposed):
+                here, log_prior = there, reached
+        return here
 
     def _carry(self, here: _Place) -> _Place:
         """Move each hyperparameter in turn, with its term's effects following as they would under the prior alone."""

@@ -10,10 +10,13 @@ import numpy as np
 
 from geoocc.inference.compiled import kernel, subroutine
 
-SUM, SIGMOID, NEGATE, CARRY, EQUILIBRIUM, DIFFERENCE, LOGIT, SUMMARISE, SHARE_NEGATIVE, ACCUMULATE = range(10)
-"""From SUMMARISE on, an instruction's target is an output, not a register."""
+SUM, SIGMOID, NEGATE, CARRY, EQUILIBRIUM, DIFFERENCE, LOGIT, CORNER, SCATTER = range(9)
+"""CORNER and SCATTER give a field the variance that interpolation lost, as `restoring` describes."""
+SUMMARISE, MEAN, SPREAD, SHARE_NEGATIVE, ACCUMULATE = range(9, 14)
+"""From SUMMARISE on, an instruction's target is an output, not a register. SUMMARISE is both MEAN and SPREAD."""
 
 _KEY_LIMIT = 2**30
+_KEYS_TO_WALK = 3  # A search that misses by fewer keys than this goes key by key, since a jump would miss as well.
 _f = np.float32
 
 
@@ -23,6 +26,9 @@ def run(
     table: np.ndarray,
     index: np.ndarray,
     weight: np.ndarray,
+    means: np.ndarray,
+    nodes: np.ndarray,
+    blend: np.ndarray,
     registers: np.ndarray,
     known: np.ndarray,
     keys: np.ndarray,
@@ -38,9 +44,15 @@ def run(
     Parameters
     ----------
     program
-        Rows of operation, target, three registers, and the range of rows of `index` and `weight` that a SUM adds.
+        Rows of operation, target, three registers, the range of rows of `index` and `weight` that a SUM adds, and a
+        corner of the place's triangle. For CORNER and SCATTER, the range is the three corners of one field.
     index, weight
         A column per place. A NaN weight leaves untouched every output that depends on it.
+    means, nodes
+        For each row of `table` that belongs to a field, its mean and its node.
+    blend
+        Corners by places: a corner's weight as a share of its own and the earlier corners'. An output's first corner
+        sets it, and each later one moves it this share of the way to its own value.
     registers, known, keys, hints, picked
         Scratch. Register 0 stands for no input, and the last is spare.
     summaries
@@ -54,6 +66,8 @@ def run(
         for line in range(len(program)):
             operation, to = program[line, 0], program[line, 1]
             a, b, c = program[line, 2], program[line, 3], program[line, 4]
+            first, corner = np.intp(program[line, 5]), np.intp(program[line, 7])
+            share = blend[corner, place]
             sound = known[a] and known[b] and known[c]
             count = np.intp(0)
             for row in range(program[line, 5], program[line, 6]):
@@ -84,13 +98,21 @@ def run(
             elif operation == LOGIT:
                 for draw in range(draws):
                     registers[to, draw] = _logit(registers[a, draw])
-            elif operation == SUMMARISE:
-                _summarise(registers, a, b, keys, hints, summaries, to, place)
+            elif operation == CORNER:
+                _move_to_corner(table, index, weight, means, first, place, corner, registers, a, to)
+            elif operation == SCATTER:
+                _scatter(table, index, weight, means, nodes, first, place, registers, a, to)
+            elif operation == MEAN:
+                summaries[to, 0, place] = registers[a, 0] + _moments(registers, a)[0]
+            elif operation in (SUMMARISE, SPREAD):
+                mean = _summarise(registers, a, b, keys, hints, summaries, to, place, corner, share)
+                if operation == SUMMARISE:
+                    summaries[to, 0, place] = mean
             elif operation == SHARE_NEGATIVE:
                 below = np.int32(0)
                 for draw in range(draws):
                     below = np.int32(below + (registers[a, draw] < 0))
-                summaries[to, 0, place] = below / draws
+                summaries[to, 0, place] = _blended(summaries[to, 0, place], _f(below / draws), share)
             else:
                 zone, size = group[place], area[place]
                 total = _f(0)
@@ -133,6 +155,76 @@ def _weighted_sum(
 @subroutine
 def _entry(index: np.ndarray, weight: np.ndarray, place: int, picked: np.ndarray, count: int, k: int) -> tuple:
     return (index[picked[k], place], weight[picked[k], place]) if k < count else (np.uint32(0), _f(0))
+
+
+@subroutine
+def _move_to_corner(
+    table: np.ndarray,
+    index: np.ndarray,
+    weight: np.ndarray,
+    means: np.ndarray,
+    first: int,
+    place: int,
+    corner: int,
+    registers: np.ndarray,
+    source: int,
+    to: int,
+) -> None:
+    """In a sum that holds an interpolated field, make that field vary about its mean as it does at one corner."""
+    one, other = first + (corner + 1) % 3, first + (corner + 2) % 3
+    p, q, r = index[first + corner, place], index[one, place], index[other, place]
+    v, w = weight[one, place], weight[other, place]
+    centre = v * (means[p] - means[q]) + w * (means[p] - means[r])
+    for draw in range(table.shape[1]):
+        move = v * (table[p, draw] - table[q, draw]) + w * (table[p, draw] - table[r, draw])
+        registers[to, draw] = registers[source, draw] + move - centre
+
+
+@subroutine
+def _scatter(
+    table: np.ndarray,
+    index: np.ndarray,
+    weight: np.ndarray,
+    means: np.ndarray,
+    nodes: np.ndarray,
+    first: int,
+    place: int,
+    registers: np.ndarray,
+    source: int,
+    to: int,
+) -> None:
+    """Add to each draw its own centred difference along each edge of the triangle, with a random sign."""
+    draws, total = table.shape[1], _f(0)
+    for draw in range(draws):
+        registers[to, draw] = registers[source, draw]
+    for corner in range(3):
+        one, other = first + corner, first + (corner + 1) % 3
+        u, v = weight[one, place], weight[other, place]
+        size = _f(math.copysign(math.sqrt(abs(u * v)), u + v))  # a varying slope's covariate may be negative
+        p, q = min(index[one, place], index[other, place]), max(index[one, place], index[other, place])
+        edge, centre = _hash(_hash(nodes[p]) + nodes[q]), means[p] - means[q]
+        for draw in range(draws):
+            # Opposite signs in a pair: where its draws mirror each other, what is added is uncorrelated with them.
+            sign = _f(1 - 2 * ((_hash(edge + (draw >> 1)) ^ draw) & 1))
+            added = sign * size * (table[p, draw] - table[q, draw] - centre)
+            registers[to, draw] += added
+            total += added
+    for draw in range(draws):
+        registers[to, draw] -= total / _f(draws)
+
+
+@subroutine
+def _hash(number: int) -> int:
+    """31 bits that look random. Products with the golden ratio's bits mix upwards, and shifts mix back down."""
+    for _ in range(3):
+        number = (number & 0x7FFFFFFF) * 0x9E3779B1 & 0x7FFFFFFF
+        number ^= number >> 15
+    return number
+
+
+@subroutine
+def _blended(earlier: np.float32, value: np.float32, share: np.float32) -> np.float32:
+    return value if share == 1 else earlier + share * (value - earlier)
 
 
 @subroutine
@@ -197,14 +289,18 @@ def _summarise(
     summaries: np.ndarray,
     output: int,
     place: int,
-) -> None:
-    """The mean, SD and three order statistics of `row`, which are sought in `order`, an increasing function of it.
+    corner: int,
+    share: np.float32,
+) -> np.float32:
+    """Blend the SD and three order statistics of `row` into the output, and return its mean.
 
+    The order statistics are sought in `order`, an increasing function of `row`.
     Each draw gets a distinct integer key: its standardised value, with its own number in the lowest bits.
     """
     draws = len(keys)
     offset, spread = _moments(registers, row)
-    summaries[output, 0, place], summaries[output, 1, place] = registers[row, 0] + offset, spread
+    mean, earlier = registers[row, 0] + offset, summaries[output, 1, place]
+    summaries[output, 1, place] = math.sqrt(_blended(earlier * earlier, spread * spread, share))
     if order != row:
         offset, spread = _moments(registers, order)
     numbering = 1
@@ -220,40 +316,44 @@ def _summarise(
     for which in range(3):
         rank = round((0.025 + 0.475 * which) * (draws - 1))
         stride = unit / (draws * (0.4 if which == 1 else 0.06))
-        hints[output, which] = key = _select(keys, rank, hints[output, which], stride)
-        summaries[output, 2 + which, place] = least = max(least, registers[row, key & (numbering - 1)])
+        hints[output, corner, which] = key = _select(keys, rank, hints[output, corner, which], stride)
+        value = _blended(summaries[output, 2 + which, place], registers[row, key & (numbering - 1)], share)
+        summaries[output, 2 + which, place] = least = max(least, value)
+    return mean
 
 
 @subroutine
 def _select(keys: np.ndarray, rank: int, guess: int, stride: float) -> int:
     """The key that has `rank` others below it. `guess` and `stride`, the usual gap near it, only affect the speed."""
     low, high, at_low, at_high = -_KEY_LIMIT, _KEY_LIMIT, 0, len(keys)
-    while True:
-        above, level = np.int32(0), np.int32(guess)
-        for draw in range(len(keys)):
-            above = np.int32(above + (keys[draw] > level))
-        count = len(keys) - int(above)
-        miss = rank + 0.5 - count
-        if abs(miss) < 3 or high - low < 2:
-            break
+    for _ in range(len(keys)):  # each pass rules out a key at least
+        below, after, before = _neighbours(keys, guess)
+        miss = rank - below + 0.5
+        if abs(miss) < 1:
+            return after if miss > 0 else before
         if miss > 0:
-            low, at_low = guess, count
+            low, at_low = after + 1, below + 1
         else:
-            high, at_high = guess, count
-        if low > -_KEY_LIMIT and high < _KEY_LIMIT:
-            step = low + (high - low) * min(max((rank + 0.5 - at_low) / (at_high - at_low), 0.05), 0.95)
+            high, at_high = before, below - 1
+        if abs(miss) < _KEYS_TO_WALK:
+            guess = low if miss > 0 else high
+        elif low > -_KEY_LIMIT and high < _KEY_LIMIT:
+            guess = int(low + (high - low) * min(max((rank + 0.5 - at_low) / (at_high - at_low), 0.05), 0.95))
         else:
             step, stride = guess + miss * stride, 2 * stride
-        guess = int(step) if low + 1 < step < high - 1 else (low + high) // 2
-    # Unsigned differences wrap round, so the least is that to the next key up, and the greatest to the next down.
-    for _ in range(int(miss + 0.5)):
-        gap, level = np.uint32(0xFFFFFFFF), np.int32(guess + 1)
-        for draw in range(len(keys)):
-            gap = min(gap, np.uint32(keys[draw] - level))
-        guess = int(level + np.int32(gap))
-    for again in range(int(0.5 - miss)):
-        gap, level = np.uint32(0), np.int32(guess + (again == 0))
-        for draw in range(len(keys)):
-            gap = max(gap, np.uint32(keys[draw] - level))
-        guess = int(level + np.int32(gap))
-    return guess
+            guess = int(min(max(step, low), high))
+    return 0  # only draws that are not numbers come this far
+
+
+@subroutine
+def _neighbours(keys: np.ndarray, guess: int) -> tuple[int, int, int]:
+    """How many keys are below `guess`, the least that is not, and the greatest that is.
+
+    Unsigned differences wrap round, so the least is that to the next key up, and the greatest to the next down.
+    """
+    level, below, least, greatest = np.int32(guess), np.int32(0), np.uint32(0xFFFFFFFF), np.uint32(0)
+    for draw in range(len(keys)):
+        gap = np.int32(keys[draw] - level)
+        below = np.int32(below - (gap >> 31))
+        least, greatest = min(least, np.uint32(gap)), max(greatest, np.uint32(gap))
+    return int(below), guess + int(np.int32(least)), guess + int(np.int32(greatest))

@@ -32,11 +32,15 @@ class Piece(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One of the kernel's operations on earlier steps. A SUM adds its pieces to its one input, if it has one."""
+    """One of the kernel's operations on earlier steps. A SUM adds its pieces to its one input, if it has one.
+
+    `corner` says which corner of a place's triangle a CORNER takes.
+    """
 
     operation: int
     inputs: tuple[int, ...] = ()
     pieces: tuple[Piece, ...] = ()
+    corner: int = 0
 
 
 def surfaces(model: Model) -> dict[str, tuple[Part, AnyTerm]]:
@@ -108,8 +112,8 @@ class Quantities:
             step = self._gain(season) if name == "colonisation" else self._loss(season)
         if not logit:
             return step
-        operation, inputs, _ = self.steps[step]
-        return inputs[0] if operation == kernels.SIGMOID else self._add(kernels.LOGIT, step)
+        last = self.steps[step]
+        return last.inputs[0] if last.operation == kernels.SIGMOID else self._add(kernels.LOGIT, step)
 
     def change(self, before: int, after: int) -> int | None:
         """Occupancy in one season less that in another, or None if the model holds them equal."""

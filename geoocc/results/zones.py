@@ -20,6 +20,7 @@ from geoocc.gis.grid import Grid
 from geoocc.gis.layers import dissolve, label, read_polygons, repair
 from geoocc.gis.regions import read_regions
 from geoocc.gis.resample import ground_steps, step_area
+from geoocc.gis.triangles import signed_areas
 from geoocc.results import kernels
 from geoocc.results.canvas import Canvas
 from geoocc.results.fit import Fit
@@ -39,6 +40,7 @@ class _Sample(NamedTuple):
     """The template's cells under a polygon, how much of each it covers, and its share within bounds.
 
     A polygon no larger than a cell is `one_site`: like the cell, it keeps the variance of a new `iid()` group.
+    `cells` is its area within bounds, in cells.
     """
 
     rows: np.ndarray
@@ -46,6 +48,7 @@ class _Sample(NamedTuple):
     cover: np.ndarray
     share: float
     one_site: bool = False
+    cells: float = 0.0
 
 
 def summarise_zones(
@@ -165,7 +168,7 @@ def _sample(canvas: Canvas, shape: shapely.Geometry, budget: int) -> _Sample:
     if not len(rows):  # so thin that it slipped between the samples
         (columns, rows), cover, side = np.floor(site_points(placed)).astype(np.int64).T, np.ones(1), 1
     one_site = round(whole[0].area, 6) <= 1
-    return _Sample(rows * side + side // 2, columns * side + side // 2, cover, area / whole[0].area, one_site)
+    return _Sample(rows * side + side // 2, columns * side + side // 2, cover, area / whole[0].area, one_site, area)
 
 
 def _average(shared: tuple[Canvas, Predictor], batch: list[_Sample]) -> tuple[np.ndarray, Unseen]:
@@ -178,7 +181,20 @@ def _average(shared: tuple[Canvas, Predictor], batch: list[_Sample]) -> tuple[np
     rows, columns = rows[held], columns[held]
     places = Places.in_cells(canvas.sources, canvas.grid, rows, columns)
     one_site = np.array([one.one_site for one in batch])
-    means, mapped, unseen = predictor.averages(places, zone[held], area[held], one_site=one_site)
+    extent = _extents(canvas, batch)
+    draws, mean, mapped, unseen = predictor.averages(places, zone[held], area[held], one_site=one_site, extent=extent)
     share = np.round(mapped * (np.array([one.share for one in batch]) / np.maximum(whole, 1e-300))[:, None], 9)
-    decline = np.where(mapped > 0, (means < 0).mean(axis=-1), np.nan)
-    return np.stack([*statistics(means).values(), share, decline], axis=-1), unseen
+    decline = np.where(mapped > 0, (draws < 0).mean(axis=-1), np.nan)
+    summary = statistics(draws) | {"mean": mean}
+    return np.stack([*summary.values(), share, decline], axis=-1), unseen
+
+
+def _extents(canvas: Canvas, batch: list[_Sample]) -> np.ndarray:
+    """Each zone's area in the model's plane, less one cell, since a map takes a cell to be a point."""
+    plane, grid = canvas.sources.model.plane, canvas.grid
+    assert plane is not None
+    first = np.array([(one.rows[0], one.columns[0]) if len(one.rows) else (0, 0) for one in batch])
+    half_cell = (first[:, None] + np.array([[0.0, 0.0], [0.0, 1.0], [1.0, 0.0]])).reshape(-1, 2)
+    corners = plane.project(grid.coordinates(*half_cell.T), grid.crs).reshape(-1, 3, 2)
+    with np.errstate(invalid="ignore"):  # a cell that the plane cannot hold is off the mesh too
+        return 2 * np.abs(signed_areas(corners)) * np.maximum([one.cells - 1 for one in batch], 0)

@@ -8,6 +8,7 @@ import pytest
 import shapely
 from geopandas import GeoDataFrame
 from landscape import CENTRES, ELEVATION, ROW, UTM, coefficients, effects, exact, fitted, static_logits, survey_table
+from rigid import with_a_rigid_field
 from scipy.special import expit, logit
 
 from geoocc.errors import GeooccError, GeooccWarning
@@ -23,7 +24,7 @@ def values(frame):
 
 
 def test_points_match_all_the_draws_in_any_crs(tmp_path_factory):
-    fit = fitted(tmp_path_factory, "static")
+    fit = with_a_rigid_field(fitted(tmp_path_factory, "static"))
     logits, layer = static_logits(fit)[SOME], GeoDataFrame(geometry=POINTS, crs=UTM).to_crs(4326)
     assert values(found := fit.predict(layer)) == pytest.approx(exact(expit(logits)), abs=1e-4)
     assert found.crs == layer.crs
@@ -45,7 +46,7 @@ def test_quantiles_are_exact_for_any_distribution(tmp_path_factory, shape, count
         "outlier": 100 * (np.arange(count) == 0) + 0.1 * random.normal(size=size),
         "skewed": -random.lognormal(0, 1.5, size),
     }[shape]
-    fit = replace(fit, draws=draws.astype(np.float32))
+    fit = with_a_rigid_field(replace(fit, draws=draws.astype(np.float32)))
     found, logits = values(fit.predict(POINTS)), static_logits(fit)[SOME]
     assert found == pytest.approx(exact(expit(logits)), abs=1e-3)
     assert (np.diff(np.vstack([0 * found[0], found[2:], 0 * found[0] + 1]), axis=0) >= 0).all()
@@ -59,7 +60,11 @@ def test_sites_get_their_fitted_values(tmp_path_factory, name):
     found = fit.predict(sites, seasons=None if len(fit.model.seasons) == 1 else [2019, "2020", 2022.0])
     both = wanted.merge(found, on=["site", "season"])
     assert len(both) == len(wanted)
-    assert both[["mean", "sd"]].to_numpy() == pytest.approx(both[["psi", "psi_sd"]].to_numpy(), abs=1e-4)
+    assert both["mean"].to_numpy() == pytest.approx(both["psi"].to_numpy(), abs=1e-4)
+    if name in ("static", "spacetime", "table"):  # fitted values leave out the variance that a field loses
+        assert 1 < both["sd"].mean() / both["psi_sd"].mean() < 1.5
+    else:
+        assert both["sd"].to_numpy() == pytest.approx(both["psi_sd"].to_numpy(), abs=1e-4)
 
 
 def test_a_chain_is_carried_through_a_gap_into_a_forecast(tmp_path_factory):

@@ -5,6 +5,7 @@ import pytest
 import shapely
 from geopandas import GeoDataFrame
 from landscape import BOUNDARY, CENTRES, DISTRICTS, NORTH, UTM, WEST, coefficients, effects, fitted, read, static_logits
+from rigid import with_a_rigid_field
 from scipy.special import expit
 
 from geoocc.errors import GeooccError
@@ -20,7 +21,7 @@ def cells(row, column, height, width):
 
 
 def test_zones_average_each_draw_over_their_area(tmp_path_factory):
-    fit = fitted(tmp_path_factory, "static")
+    fit = with_a_rigid_field(fitted(tmp_path_factory, "static"))
     psi = expit(static_logits(fit))
     shapes = {
         "block": cells(10, 10, 5, 8),

@@ -108,11 +108,12 @@ def squares(folder: Path, millions: list[float]) -> None:
 
 
 def islands(folder: Path) -> None:
-    for step in (15_000, 15_000, 360_000):  # The first run may have to compile its loops.
+    for step in (15_000, 360_000):
         corners = np.array([CORNER - step / 2, CORNER + step / 2])
         xy = corners.repeat(SITES // 2, axis=0) + np.random.default_rng(2).uniform(0, 6000, (SITES, 2))
         boundary = shapely.multipolygons(shapely.box(*corners.T, *(corners + 6000).T))
         geoocc.fit(simulate_surveys(xy), mesh={"boundary": boundary}, method="laplace").save(folder / "islands")
+        run_map(folder / "islands", ONE_MAP)  # The first run may have to compile its loops.
         taken = run_map(folder / "islands", [*ONE_MAP, "--resolution", "30 m"])
         print(f"Two 6 km islands at 30 m, {step * 2**0.5 / 1000:.0f} km apart: {taken}", flush=True)
 

@@ -88,16 +88,22 @@ class Spacing:
         xy = xy[np.isfinite(xy).all(axis=1)]
         if not len(xy):
             xy = np.zeros((1, 2))
-        if (turn := turn_of(self.crs)) and plane.crs is not None:
-            # A study across the antimeridian stays in one piece, on the side that its plane is centred on.
-            world = world_of(plane.crs)
-            centre = transform_xy([world.meridian, 0], world.degrees, self.crs)[0, 0]
-            xy[:, 0] -= turn * np.round((xy[:, 0] - centre) / turn)
+        if turn_of(self.crs) and plane.crs is not None:
+            xy[:, 0] = self._in_one_piece(xy[:, 0], plane.crs)
         size = self.resolution
         west, south = (math.floor(edge / size + 1e-6) - margin for edge in xy.min(axis=0))
         east, north = (math.ceil(edge / size - 1e-6) + margin for edge in xy.max(axis=0))
         transform = size, 0.0, west * size, 0.0, -size, north * size
         return Grid(transform, max(east - west, 1), max(north - south, 1), self.crs)
+
+    def _in_one_piece(self, x: np.ndarray, plane_crs: CRS) -> np.ndarray:
+        """Move x by whole turns to the side of the antimeridian that the model's plane is centred on."""
+        turn, world = turn_of(self.crs), world_of(plane_crs)
+        centre = transform_xy([world.meridian, 0], world.degrees, self.crs)[0, 0]
+        moved = x - turn * np.round((x - centre) / turn)
+        # A study round a pole has no side. It keeps the usual longitudes, if a turn leaves the cells the same.
+        cells = turn / self.resolution
+        return x if np.ptp(moved) > 0.9 * turn and abs(cells - round(cells)) < 1e-6 else moved
 
     def _require_at_most(self, cells: float, limit: int) -> None:
         if cells > limit:

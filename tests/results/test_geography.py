@@ -14,6 +14,7 @@ import geoocc
 from geoocc.gis.cog import stored_windows
 from geoocc.gis.crs import Plane, transform_geometry, transform_xy
 from geoocc.gis.grid import Grid
+from geoocc.project.richness import write_richness
 from geoocc.results.canvas import Canvas
 from geoocc.results.sources import Sources
 
@@ -105,6 +106,9 @@ def test_a_boundary_round_a_pole(tmp_path, form, sign, polar):
         grid = Grid((2, 0, west, 0, -0.5, 90), 180, 360, CRS(4326))
         (path,) = fit.write_maps(tmp_path, template=grid)
         assert np.array_equal(np.isfinite(read(path)[0]), cells(grid)[0][1] * sign > 85)
+    (path,) = fit.write_maps(tmp_path, crs=4326, resolution=0.5)
+    assert Grid.of(path).bounds[::2] == (-180, 180)
+    assert np.isfinite(read(path)[0]).sum() == 720 * 10
 
 
 def test_holes_lines_and_interruptions_are_cut_too():
@@ -163,6 +167,10 @@ def test_far_islands_cost_only_their_own_tiles(tmp_path):
     assert counts == [2, 2]
     assert stored_windows(path, 256) == [(0, 0, 256, 256), (gap, gap, 256, 256)]
     assert [island.count() for pair in maps for island in pair] == [200 * 200] * 4
+    write_richness({"one": tmp_path, "other": tmp_path}, tmp_path / "sum")
+    with rasterio.open(tmp_path / "sum" / "richness.tif") as dataset:
+        far = dataset.read(1, window=((gap, gap + 256), (gap, gap + 256)), masked=True)
+    assert far.filled(0) == pytest.approx(2 * maps[1][1].filled(0))
 
 
 @pytest.mark.parametrize("crs", [UTM, "EPSG:4326"])

@@ -1,6 +1,7 @@
 """Sizes past which input is refused. Each is well above what surveys need."""
 
 MESH_NODES = 500_000
+REFINED_NODES, REFINED_UNKNOWNS = 10_000, 20_000  # of a default mesh and its fields, past which it is not refined
 LATENT_UNKNOWNS = 2_000_000
 FACTOR_BYTES = 16 * 2**30
 SEASONS = 1_000

@@ -19,6 +19,10 @@ def mesh(
         list[str] | None, Option(metavar="DISTANCE", help="The longest edge inside; repeat for the outer buffer's.")
     ] = None,
     buffer: Annotated[str | None, Option(metavar="DISTANCE", help="The width of the outer buffer.")] = None,
+    barrier: Annotated[
+        str | None,
+        Option(metavar="LAYER", help="Polygons that fields do not cross; true for all outside the boundary."),
+    ] = None,
     sites: Annotated[str | None, Option(metavar="LAYER", help="Sites to cover as well as the boundary.")] = None,
     x: XColumn = None,
     y: YColumn = None,
@@ -27,7 +31,8 @@ def mesh(
     """Build a mesh."""
     from geoocc.project.steps import write_mesh
 
-    say(write_mesh(source, out, max_edge=max_edge, buffer=buffer, sites=sites, x=x, y=y, crs=crs))
+    crossed = True if str(barrier).casefold() == "true" else barrier
+    say(write_mesh(source, out, max_edge=max_edge, buffer=buffer, barrier=crossed, sites=sites, x=x, y=y, crs=crs))
     say(f"Wrote {out}")
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from copy import copy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -18,6 +18,7 @@ from scipy import sparse
 
 from geoocc.errors import GeooccError, listing
 from geoocc.files import PathLike
+from geoocc.gis.barriers import Barrier
 from geoocc.gis.crs import BARE, Plane, crs_name, parse_crs, same_crs, transform_geometry
 from geoocc.gis.layers import is_path, label, layer_names, read_layer, read_polygons, split_source
 from geoocc.gis.triangles import edge_lengths, join_corners, outline_of, read_corners, signed_areas
@@ -28,6 +29,16 @@ if TYPE_CHECKING:
     from geoocc.gis.locating import Locator
 
 _LAYER, _BOUNDARY_LAYER = "mesh", "mesh_boundary"
+
+
+class Noise(NamedTuple):
+    """Each node's share of the white noise. It is the lumped mass, but for barriers and the islands among them."""
+
+    mass: np.ndarray
+    damping: np.ndarray
+
+    def at(self, kappa_squared: float) -> np.ndarray:
+        return self.mass / (1 + self.damping / kappa_squared)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +57,8 @@ class Mesh:
         The exact outline of the study area, if one was given. It only masks the maps.
     bare
         Whether the mesh came from shapely geometry with no CRS, and so is taken to be in the surveys' CRS.
+    barrier
+        The triangles that fields do not cross, if there are any.
     """
 
     nodes: np.ndarray
@@ -53,6 +66,7 @@ class Mesh:
     crs: CRS | None = None
     boundary: shapely.Geometry | None = None
     bare: bool = False
+    barrier: Barrier | None = None
 
     def __post_init__(self) -> None:
         nodes, triangles = np.array(self.nodes, dtype=float), np.array(self.triangles, dtype=np.int64)
@@ -60,6 +74,8 @@ class Mesh:
             raise GeooccError("A mesh needs an (n, 2) array of finite coordinates and an (m, 3) array of node indices.")
         if triangles.min() < 0 or triangles.max() >= len(nodes) or not signed_areas(nodes[triangles]).all():
             raise GeooccError("Every triangle of a mesh must join three of its nodes that are not in line.")
+        if self.barrier and (self.barrier.inside.shape != (len(triangles),) or not 0 < self.barrier.share <= 1):
+            raise GeooccError("A mesh's barrier needs a flag for each triangle, and a share of the range up to 1.")
         nodes.flags.writeable = triangles.flags.writeable = False  # The matrices are cached.
         for name, value in {"nodes": nodes, "triangles": triangles, "crs": parse_crs(self.crs)}.items():
             object.__setattr__(self, name, value)
@@ -74,12 +90,15 @@ class Mesh:
 
     @cached_property
     def _matrices(self) -> tuple[sparse.csc_array, sparse.csc_array]:
-        from skfem import Basis, ElementTriP1, MeshTri
-        from skfem.models.poisson import laplace, mass
+        from skfem import Basis, BilinearForm, ElementTriP1, MeshTri
+        from skfem.helpers import dot, grad
+        from skfem.models.poisson import mass
 
         centred = self.nodes - self.nodes.mean(axis=0)
         basis = Basis(MeshTri(np.ascontiguousarray(centred.T), np.ascontiguousarray(self.triangles.T)), ElementTriP1())
-        return sparse.csc_array(mass.assemble(basis)), sparse.csc_array(laplace.assemble(basis))
+        weights = self.barrier.weights[:, None] if self.barrier else 1.0
+        stiffness = BilinearForm(lambda u, v, _: weights * dot(grad(u), grad(v)))
+        return sparse.csc_array(mass.assemble(basis)), sparse.csc_array(stiffness.assemble(basis))
 
     def mass(self, lumped: bool = True) -> sparse.csc_array:
         """The mass matrix, in squared units of the CRS. Lumped, it is diagonal and holds each node's area."""
@@ -87,8 +106,18 @@ class Mesh:
         return sparse.diags_array(mass.sum(axis=1), format="csc") if lumped else mass.copy()
 
     def stiffness(self) -> sparse.csc_array:
-        """The stiffness matrix: integrals of products of the basis functions' gradients."""
+        """The stiffness matrix: integrals of products of the basis functions' gradients, weighted in a barrier."""
         return self._matrices[1].copy()
+
+    @cached_property
+    def noise(self) -> Noise:
+        """The variance of the white noise that drives a field, at each node."""
+        mass = self.mass().diagonal()
+        if self.barrier is None:
+            return Noise(mass, np.zeros(len(mass)))
+        shares = np.abs(signed_areas(self.nodes[self.triangles])) * self.barrier.weights / 3
+        weighted = np.bincount(self.triangles.ravel(), np.repeat(shares, 3), len(mass))
+        return Noise(weighted, self.barrier.island_damping(self.triangles, mass, weighted))
 
     def precision(self, range: float | str, sigma: float = 1.0) -> sparse.csc_array:
         """The precision of a Matérn field of smoothness 1 at the nodes.
@@ -104,9 +133,8 @@ class Mesh:
         kappa_squared = 8 / plane.distance(range, "range") ** 2
         if not 0 < sigma < math.inf:
             raise GeooccError(f"sigma is {sigma}, but it must be greater than zero, and finite.")
-        mass = self.mass()
-        operator = kappa_squared * mass + self.stiffness()
-        squared = operator @ sparse.diags_array(1 / mass.diagonal()) @ operator
+        operator = kappa_squared * self.mass() + self.stiffness()
+        squared = operator @ sparse.diags_array(1 / self.noise.at(kappa_squared)) @ operator
         return sparse.csc_array((squared + squared.T) / (8 * math.pi * kappa_squared * sigma**2))
 
     @cached_property
@@ -121,7 +149,20 @@ class Mesh:
         A point on a shared edge goes to the first of its triangles.
         """
         x, y = np.asarray(xy, dtype=float).reshape(-1, 2).T
-        return self._locator(x, y)
+        triangle, weights = self._locator(x, y)
+        if self._ashore is not None:
+            # The mesh's shore is generalised, so a beach can lie in a triangle of the barrier.
+            offshore = np.flatnonzero((triangle >= 0) & self._ashore.any(axis=1)[triangle])
+            landward = (weights[offshore] + 1e-12) * self._ashore[triangle[offshore]]
+            weights[offshore] = landward / landward.sum(axis=1, keepdims=True)
+        return triangle, weights
+
+    @cached_property
+    def _ashore(self) -> np.ndarray | None:
+        """Flags for the corners of the barrier's triangles that are on the shore, if the mesh follows one."""
+        if self.barrier is None or not self.barrier.follows_coast:
+            return None
+        return self.barrier.on_land(self.triangles)[self.triangles] & self.barrier.inside[:, None]
 
     def covers(self, xy: np.ndarray) -> np.ndarray:
         """Which of (n, 2) points are in the study area: the boundary, or without one the mesh."""
@@ -136,7 +177,7 @@ class Mesh:
         row, column = np.arange(shape[0])[:, None] + 0.5, np.arange(shape[1]) + 0.5
         x = (transform.c + transform.a * column) + transform.b * row
         y = (transform.f + transform.e * row) + transform.d * column
-        return self._locator(x.ravel(), y.ravel())
+        return self.locate(np.column_stack([x.ravel(), y.ravel()]))
 
     def projector(self, points: Any, *, ids: ArrayLike | None = None) -> sparse.csr_array:
         """The matrix that interpolates values at the nodes to the points.
@@ -180,7 +221,7 @@ class Mesh:
         if same_crs(self.crs, plane.crs):
             return self
         if self.bare and plane.source is not None and plane.source.is_projected:
-            return Mesh(self.nodes, self.triangles, plane.source, self.boundary).to_plane(plane)
+            return replace(self, crs=plane.source, bare=False).to_plane(plane)
         if self.bare and plane.source is not None:
             raise GeooccError(
                 "There is no CRS on the mesh, which was built from shapely geometry, and the surveys are in degrees. "
@@ -191,13 +232,17 @@ class Mesh:
         if not np.isfinite(nodes).all():
             raise GeooccError(f"The mesh, in {crs_name(self.crs)}, has no place in {plane.describe()}. Check its CRS.")
         boundary = transform_geometry(np.array([self.boundary]), self.crs, plane.crs)[0]
-        return Mesh(nodes, self.triangles, plane.crs, boundary)
+        return replace(self, nodes=nodes, crs=plane.crs, boundary=boundary, bare=False)
 
     def to_frame(self) -> GeoDataFrame:
-        """A row per triangle, with the indices of its nodes and its longest edge."""
+        """A row per triangle, with the indices of its nodes, its longest edge and whether it is in a barrier."""
         from geopandas import GeoDataFrame
 
         columns = {f"node{corner + 1}": self.triangles[:, corner] for corner in range(3)}
+        if self.barrier:
+            columns["barrier"] = self.barrier.inside
+            columns["barrier_range"] = np.full(len(self.triangles), self.barrier.share)
+            columns["follows_coast"] = np.full(len(self.triangles), self.barrier.follows_coast)
         geometry = shapely.polygons(self.nodes[self.triangles])
         return GeoDataFrame({**columns, "longest_edge": self._longest_edges}, geometry=geometry, crs=self.crs)
 
@@ -259,7 +304,20 @@ def read_mesh(source: Any, *, layer: str | None = None) -> Mesh:
         corners = plane.project(corners, frame.crs).reshape(-1, 3, 2)
     nodes, triangles = join_corners(corners, what)
     boundary = _saved_boundary(source, layer, plane) if is_path(source) else None
-    return Mesh(nodes, triangles, plane.crs, boundary, BARE in frame.attrs)
+    return Mesh(nodes, triangles, plane.crs, boundary, BARE in frame.attrs, _saved_barrier(frame))
+
+
+def _saved_barrier(frame: GeoDataFrame) -> Barrier | None:
+    names = ["barrier", "barrier_range", "follows_coast"]
+    if not set(names) <= set(frame.columns):
+        return None
+    try:
+        inside, share, follows_coast = frame[names].to_numpy(float).T
+    except (TypeError, ValueError):
+        raise GeooccError(
+            f"The mesh's columns {listing(names)} must hold numbers. Remove them, or save it again."
+        ) from None
+    return Barrier(inside > 0, float(share[0]), bool(follows_coast[0] > 0))
 
 
 def _saved_boundary(source: PathLike, layer: str | None, plane: Plane) -> shapely.Geometry | None:

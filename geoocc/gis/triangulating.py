@@ -22,17 +22,27 @@ _STEP = 0.1013  # Not a round number, so that round coordinates give no ties for
 _SMALLEST_ANGLE = math.radians(25)
 _WORTH_GRADING = 1.5  # Below this ratio of edges, carrying the fine lattice on to the rim takes fewer nodes.
 _COARSE_SHARE = 0.97
+_MIDDLE_SHARE = 0.8  # leaves the middle zone's lattice some slack, since its seams are not fixed
+_OFFSET = 0.0137  # so that no node of one lattice falls on a node of another
 _ROUNDS = 100
 _POINTS_AT_ONCE = 200_000
 
 
 def triangulate(
-    region: shapely.Geometry, sites: np.ndarray, coarse: float, buffer: float
+    zone: shapely.Geometry,
+    sites: np.ndarray,
+    extent: np.ndarray,
+    coarse: float,
+    buffer: float,
+    middle: tuple[shapely.Geometry, float] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and triangles with edges up to 1 over the region and sites, and up to `coarse` for `buffer` around."""
-    keys = _fine_keys(region, sites)
+    """Nodes and triangles with edges up to 1 over the zone and sites, and up to `coarse` for `buffer` around `extent`.
+
+    `middle` is a second zone, with the limit for the triangles whose centres lie in it.
+    """
+    keys = _fine_keys(zone, sites)
     shore = _positions(keys[np.unique(_seam(keys))])
-    rim = _rim(_hull(shapely.get_coordinates(region), sites), _hull(shore), coarse, buffer)
+    rim = _rim(_hull(extent), _hull(shore), coarse, buffer)
     if coarse < _WORTH_GRADING:
         keys = np.union1d(keys, _keys_within(rim, 1.0))
     ring = np.arange(len(rim))
@@ -42,10 +52,18 @@ def triangulate(
     if coarse >= _WORTH_GRADING:
         spacing = _COARSE_SHARE * coarse
         seeds = _clear_of(keys, shore, _keys_within(rim, spacing), spacing)
+        if middle is not None:
+            seeds = seeds[~shapely.contains_xy(middle[0].buffer(spacing, quad_segs=2), spacing * _positions(seeds))]
         core = np.delete(np.arange(len(seeds)), _seam(seeds).ravel())  # Its outermost row gives way to the grading.
         nodes.append(spacing * _positions(seeds))
         fixed_edges.append(len(rim) + len(keys) + core[_seam(seeds[core])])
-    return _refine(np.vstack(nodes), np.vstack(fixed_edges), coarse)
+    if middle is not None:
+        shapely.prepare(middle[0])
+        spacing, inner = _MIDDLE_SHARE * middle[1], shapely.Polygon(rim).buffer(-coarse / 2)
+        seeds = _fine_keys(shapely.transform(middle[0], lambda xy: xy / spacing), sites[:0])
+        xy = spacing * _positions(_clear_of(keys, shore, seeds, spacing))
+        nodes.append(xy[shapely.contains_xy(inner, xy)] + _OFFSET)
+    return _refine(np.vstack(nodes), np.vstack(fixed_edges), coarse, middle)
 
 
 def _hull(*points: np.ndarray) -> shapely.Geometry:
@@ -123,7 +141,9 @@ def _clear_of(fine_keys: np.ndarray, shore: np.ndarray, keys: np.ndarray, spacin
     return keys[~covered]
 
 
-def _refine(nodes: np.ndarray, fixed_edges: np.ndarray, coarse: float) -> tuple[np.ndarray, np.ndarray]:
+def _refine(
+    nodes: np.ndarray, fixed_edges: np.ndarray, coarse: float, middle: tuple[shapely.Geometry, float] | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Add nodes until no angle is too small and no edge too long."""
     work: Any = pythoncdt.Triangulation(
         pythoncdt.VertexInsertionOrder.AUTO, pythoncdt.IntersectingConstraintEdges.NOT_ALLOWED, 0.0
@@ -137,15 +157,19 @@ def _refine(nodes: np.ndarray, fixed_edges: np.ndarray, coarse: float) -> tuple[
         nodes = np.column_stack([vertices["x"], vertices["y"]])
         triangles = np.delete(work.triangles_array()["vertices"].astype(np.int64), list(outside), axis=0)
         lengths = edge_lengths(nodes[triangles])
-        if lengths.max() <= coarse * (1 + 1e-9):
+        limits = np.full(len(triangles), coarse)
+        if middle is not None:
+            limits[shapely.contains_xy(middle[0], nodes[triangles].mean(axis=1))] = min(middle[1], coarse)
+        too_long = lengths > limits[:, None] * (1 + 1e-9)
+        if not too_long.any():
             return numbered_by_use(nodes, triangles)
-        work.insert_vertices(_splits(nodes, triangles, lengths, coarse))
+        work.insert_vertices(_splits(nodes, triangles, lengths, too_long))
     raise GeooccError("The mesh could not be refined to its edge limits. Try a slightly different `max_edge`.")
 
 
-def _splits(nodes: np.ndarray, triangles: np.ndarray, lengths: np.ndarray, coarse: float) -> np.ndarray:
+def _splits(nodes: np.ndarray, triangles: np.ndarray, lengths: np.ndarray, too_long: np.ndarray) -> np.ndarray:
     """Midpoints of edges that are too long, longest first. One node often mends the edges near it, so those wait."""
-    triangle, corner = np.nonzero(lengths > coarse * (1 + 1e-9))
+    triangle, corner = np.nonzero(too_long)
     order = np.argsort(-lengths[triangle, corner], kind="stable")
     ends = np.column_stack([triangles[triangle, corner], triangles[triangle, (corner + 1) % 3]])[order]
     busy: set[int] = set()

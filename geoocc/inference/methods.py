@@ -8,7 +8,7 @@ from geoocc import limits, progress
 from geoocc.errors import GeooccError
 from geoocc.inference.importance import reweigh
 from geoocc.inference.laplace.integration import NEAR_MISS, TOLERANCE, Integrator, best_of
-from geoocc.inference.laplace.search import Peak, find_peak
+from geoocc.inference.laplace.search import STEADY_SHARE, Peak, find_peak
 from geoocc.inference.mcmc.coordinates import Coordinates, choose_coordinates
 from geoocc.inference.mcmc.sampler import expected_cost, sample
 from geoocc.inference.mode import Singular, find_mode
@@ -19,7 +19,6 @@ METHODS = ("auto", "laplace", "mcmc", "ml")
 FEW_UNKNOWNS = 60
 EXACT_RUN = 100  # under ml with few coefficients, each run of this many draws has the exact mean and covariance
 CHEAP_SECONDS = 4.0  # nominal; where sampling costs no more, nobody would notice what an approximation saved
-_STEADY_SHARE = 0.5  # of the missing information, where the true Hessian gives a poor approximation
 _DEAR_SECONDS = 600.0  # nominal; where sampling costs less, `auto` prefers it to further rounds of integration
 
 
@@ -76,7 +75,7 @@ def _approximate(problem: Problem, peak: Peak, random: np.random.Generator) -> P
     integrator = Integrator(problem, peak, random)
     rounds = [integrator.integrate(patient=True)] if integrator.first_error <= NEAR_MISS else []
     if not rounds or rounds[0].error > NEAR_MISS:
-        peak = find_peak(problem, _STEADY_SHARE)
+        peak = find_peak(problem, STEADY_SHARE)
         rounds.append(Integrator(problem, peak, random).integrate(patient=True))
     found = best_of(rounds)
     if found.broke_down:

@@ -189,18 +189,47 @@ class Autoregressive(Precision):
 
 
 class Matern(Precision):
-    """The SPDE precision tau² K C⁻¹ K, with K = kappa² C + G and a lumped mass C. Its determinant needs only K."""
+    """The SPDE precision tau² K N⁻¹ K, with K = kappa² C + G and a lumped mass C. Its determinant needs only K.
+
+    N is diagonal, with `noise / (1 + damping / kappa²)` for each node. Without a barrier it is C.
+    """
 
     def __init__(
-        self, mass: np.ndarray, stiffness: sp.sparray, nodes: np.ndarray, range: Hyperparameter, sigma: Hyperparameter
+        self,
+        mass: np.ndarray,
+        stiffness: sp.sparray,
+        noise: np.ndarray,
+        damping: np.ndarray,
+        nodes: np.ndarray,
+        range: Hyperparameter,
+        sigma: Hyperparameter,
     ) -> None:
-        self.matrices = [sp.diags_array(mass), stiffness, stiffness @ sp.diags_array(1 / mass) @ stiffness]
+        def expanded(middle: np.ndarray) -> list[sp.sparray]:
+            """K times a diagonal times K, as its terms in kappa⁴, kappa² and 1."""
+            one_side = sp.diags_array(mass * middle) @ stiffness
+            return [
+                sp.diags_array(mass * mass * middle),
+                one_side + one_side.T,
+                stiffness @ sp.diags_array(middle) @ stiffness,
+            ]
+
+        self.matrices = expanded(1 / noise)
+        if damping.any():
+            first, second, third = expanded(damping / noise)
+            self.matrices = [self.matrices[0], self.matrices[1] + first, self.matrices[2] + second, third]
+        # Islands' nodes share a few values, so their part of the determinant is a short sum.
+        self._damping, self._dampings = damping, np.unique(damping[damping > 0], return_counts=True)
         self.hyperparameters = (range, sigma)
         self._pattern = Pattern(stiffness, np.column_stack([nodes, np.zeros(len(nodes))]))
-        self._mass, self._stiffness = mass, self._pattern.values(stiffness)
-        self._log_mass = float(np.log(mass).sum())
+        self._mass, self._stiffness, self._stiffness_matrix = (
+            mass,
+            self._pattern.values(stiffness),
+            sp.csr_array(stiffness),
+        )
+        self._log_noise = float(np.log(noise).sum())
         # Past this range, about 2,000 edges, rounding could make the precision of a constant field negative.
-        self._longest = math.sqrt(8) * (1e13 * mass.sum() / self.matrices[2].diagonal().sum()) ** 0.25
+        stiffest = (stiffness.power(2) @ (1 / noise)).sum()
+        self._longest = math.sqrt(8) * (1e13 * mass.sum() / stiffest) ** 0.25
         self._panels: dict[int, list[float]] = {}
 
     def with_priors(self, range: Hyperparameter, sigma: Hyperparameter) -> "Matern":
@@ -219,7 +248,13 @@ class Matern(Precision):
         if after != before:
             if (factor := self._operator_factor(after)) is None:
                 return np.full(effects.shape, math.nan)
-            effects = effects + (before - after) * factor.solve(self._mass[:, None] * effects)
+            if len(self.matrices) > 3:
+                driving = before * self._mass[:, None] * effects + self._stiffness_matrix @ effects
+                effects = factor.solve(
+                    driving * np.sqrt((1 + self._damping / before) / (1 + self._damping / after))[:, None]
+                )
+            else:
+                effects = effects + (before - after) * factor.solve(self._mass[:, None] * effects)
         return effects * (math.sqrt(after / before) * new[1] / old[1])
 
     def _operator_determinant(self, log_kappa: float) -> tuple[float, float]:
@@ -243,12 +278,18 @@ class Matern(Precision):
         kappa2, free = 8 / min(reach, self._longest) ** 2, (reach < self._longest) / reach
         tau2 = 1 / (4 * math.pi * kappa2 * sigma**2)
         log_determinant, slope = self._operator_determinant(math.log(kappa2) / 2)
-        weights = np.array([tau2 * kappa2**2, 2 * tau2 * kappa2, tau2])
+        count = len(self.matrices)
+        weights = np.array([tau2 * kappa2**2, tau2 * kappa2, tau2, tau2 / kappa2][:count])
+        log_determinant, slope = size * math.log(tau2) + 2 * log_determinant - self._log_noise, size - slope
+        if count > 3:
+            damping, nodes = self._dampings
+            log_determinant += float(nodes @ np.log1p(damping / kappa2))
+            slope += float(nodes @ (damping / (kappa2 + damping)))
         return Weights(
             weights,
-            size * math.log(tau2) + 2 * log_determinant - self._log_mass,
-            weights * np.array([[-2 * free, 0, 2 * free], [-2 / sigma] * 3]),
-            np.array([2 * (size - slope) * free, -2 * size / sigma]),
+            log_determinant,
+            weights * np.array([[-2 * free, 0, 2 * free, 4 * free][:count], [-2 / sigma] * count]),
+            np.array([2 * slope * free, -2 * size / sigma]),
         )
 
 

@@ -58,7 +58,7 @@ def prior_block(term: AnyTerm, mesh: Mesh | None, regions: dict[str, Regions]) -
 def _field(mesh: Mesh) -> priors.Matern:
     if mesh not in _FIELDS:
         unset = Hyperparameter("range"), Hyperparameter("sigma")
-        _FIELDS[mesh] = priors.Matern(mesh.mass().diagonal(), mesh.stiffness(), mesh.nodes, *unset)
+        _FIELDS[mesh] = priors.Matern(mesh.mass().diagonal(), mesh.stiffness(), *mesh.noise, mesh.nodes, *unset)
     return _FIELDS[mesh]
 
 

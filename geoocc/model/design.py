@@ -2,9 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from scipy.linalg import block_diag
 
 from geoocc import limits
 from geoocc.errors import GeooccError, GeooccWarning, listing, refuse, stop_if_refused
+from geoocc.gis.mesh import Mesh
+from geoocc.gis.meshing import Layout
 from geoocc.inference.histories import Histories
 from geoocc.inference.likelihood import Logistic
 from geoocc.inference.priors import Constant
@@ -22,7 +24,8 @@ from geoocc.model.data import Cells, Data
 from geoocc.model.fixed import INTERCEPT_SD, Beliefs, beliefs, chosen_priors, learn_columns, orthonormalise
 from geoocc.model.formula import Formula, parse_formula
 from geoocc.model.latent import Setting, learn_term, require_seasons
-from geoocc.model.layers import gather_layers, make_mesh
+from geoocc.model.layers import gather_layers
+from geoocc.model.meshes import make_mesh
 from geoocc.model.model import Model, Part
 from geoocc.model.rows import Rows, Sums
 from geoocc.model.terms import Spatial
@@ -45,6 +48,8 @@ class Design:
         The chains, with predictors in terms of the model's effects. The engine's unknowns are `basis`'s columns.
     flat
         Whether the coefficients have no prior, for maximum likelihood.
+    on_mesh, layout
+        What sets the same model up on another mesh; and what makes finer ones, if this one may be refined.
     """
 
     model: Model
@@ -52,6 +57,13 @@ class Design:
     cells: Cells
     histories: Histories
     flat: bool
+    on_mesh: "Callable[[Mesh | None], Design]"
+    layout: Layout | None = None
+
+    def with_edge(self, edge: float) -> "Design":
+        """The same model on the default mesh that has this inner edge."""
+        assert self.layout is not None
+        return replace(self.on_mesh(self.layout.default_mesh(edge)), layout=self.layout)
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -133,25 +145,38 @@ def build_design(
     data = Data(surveys, *layers).complete(formulas, chained=chained)
     surveys = data.surveys
     fields = any(call.kind == "spatial" for formula in formulas.values() for call in formula.latent)
-    data = replace(data, mesh=make_mesh(surveys, mesh, needed=fields))
+    meshed = make_mesh(surveys, mesh, needed=fields)
     _check_information(surveys, priors or {}, method)
     stop_if_refused()
+    if method == "ml" and priors:
+        message = f'method = "ml" uses no priors, so those for {listing(priors)} are ignored. Use "auto" to apply them.'
+        warnings.warn(message, GeooccWarning, stacklevel=3)
+    design = _set_up(data, formulas, priors or {}, meshed.mesh, chained=chained, flat=method == "ml")
+    return replace(design, layout=meshed.layout)
 
+
+def _set_up(
+    data: Data,
+    formulas: Mapping[str, Formula],
+    priors: Mapping[str, Any],
+    mesh: Mesh | None,
+    *,
+    chained: bool,
+    flat: bool,
+) -> Design:
+    data, surveys = replace(data, mesh=mesh), data.surveys
     cells, parts, tables = Cells.of(surveys, chained=chained), {}, {}
     for name, formula in formulas.items():
         if name == "detection":
             where, site = np.arange(len(surveys.site)), surveys.site
             rows, training = data.rows(site, surveys.season, visits=True), where >= 0
         else:
-            where = cells.of_part(name, dynamic=colonisation is not None)
+            where = cells.of_part(name, dynamic="colonisation" in formulas)
             site, training = cells.site[where], cells.surveyed[where] | ~cells.surveyed[where].any()
             rows = data.rows(site, cells.season[where])
         parts[name], matrix = _learn_part(name, formula, data, rows, site, training)
         tables[name] = where, rows, matrix, site
-    if method == "ml" and priors:
-        message = f'method = "ml" uses no priors, so those for {listing(priors)} are ignored. Use "auto" to apply them.'
-        warnings.warn(message, GeooccWarning, stacklevel=3)
-    _number(parts, {} if method == "ml" else priors or {})
+    _number(parts, {} if flat else priors)
     if _visited_once(surveys):
         _check_detection_prior(parts["detection"], tables["detection"][2])
     numbers = None if surveys.season_numbers is None else tuple(surveys.season_numbers.tolist())
@@ -168,7 +193,8 @@ def build_design(
         covariates=data.covariates,
     )
     _check_size(model)
-    return Design(model, surveys, cells, _histories(model, surveys, cells, tables), method == "ml")
+    on_mesh = partial(_set_up, data, formulas, priors, chained=chained, flat=flat)
+    return Design(model, surveys, cells, _histories(model, surveys, cells, tables), flat, on_mesh)
 
 
 def _check_size(model: Model) -> None:

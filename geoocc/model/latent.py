@@ -6,10 +6,10 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import shapely
 
 from geoocc import limits
 from geoocc.errors import GeooccError, suggestion
+from geoocc.gis.ground import range_scale
 from geoocc.gis.mesh import Mesh
 from geoocc.gis.regions import Regions
 from geoocc.model.expressions import States, evaluate
@@ -43,13 +43,13 @@ def learn_term(call: Call, setting: Setting) -> AnyTerm:
     sigma = _statement(call, "sigma", (1 / typical, 0.5 if call.kind == "spatial" else 0.25))
     common: dict[str, Any] = {"name": call.name, "by": call.by, "priors": [sigma]}
     if call.kind == "spatial":
-        assert setting.mesh is not None and surveys.plane is not None
+        assert setting.mesh is not None and surveys.plane is not None and surveys.xy is not None
         time = options.get("time")
         if time not in (None, "ar1", "iid") or ("rho" in options and time != "ar1"):
             raise GeooccError(f"In {call.name}, `time` must be 'ar1' or 'iid', and `rho` goes only with time='ar1'.")
         if time:
             require_seasons(surveys, call.name, ordered=time == "ar1")
-        reach = _statement(call, "range", (diameter(surveys.xy) / 4, 0.5), surveys)
+        reach = _statement(call, "range", (0.0 if "range" in options else range_scale(surveys.xy), 0.5), surveys)
         common["priors"] = [reach, sigma] + [_statement(call, "rho", (0.5, 0.5))] * (time == "ar1")
         return Spatial(size=len(setting.mesh.nodes) * (len(surveys.seasons) if time else 1), time=time, **common)
     if call.kind == "smooth":
@@ -114,11 +114,6 @@ def _smooth_axis(subject: str, values: np.ndarray) -> tuple[str, float, float]:
     halfway = _HALFWAY * bulk.spread
     low, high = ((end - bulk.median) / (halfway + abs(end - bulk.median)) for end in (low, high))
     return f"({offset}) / ({halfway!r} + abs({offset}))", low, high
-
-
-def diameter(xy: np.ndarray | None) -> float:
-    """The width of the smallest circle around the points."""
-    return 2 * float(shapely.minimum_bounding_radius(shapely.linestrings(np.vstack([xy, xy]))))  # type: ignore[list-item]
 
 
 def require_seasons(surveys: Surveys, what: str, *, ordered: bool) -> None:

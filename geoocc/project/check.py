@@ -154,7 +154,7 @@ def _check_model(project: Project, surveys: Surveys, findings: Findings) -> None
         findings.notes += findings.attempt(lambda: list(_describe(design))) or []
     else:  # The design stops at its first obstacle, so the steps behind that are tried alone.
         findings.attempt(check_values)
-        mesh = findings.attempt(project.build_mesh, surveys)
+        mesh = findings.attempt(lambda: project.starting_mesh(surveys).mesh)
         findings.notes += [f"Mesh: {len(mesh.nodes):,} nodes."] if mesh else []
 
 
@@ -167,6 +167,10 @@ def _describe(design: Design) -> Iterator[str]:
         yield f"{name} ~ {part.formula}" + f"\n  from {', '.join(origins)}" * bool(origins)
     if model.mesh:
         yield f"Mesh: {len(model.mesh.nodes):,} nodes and {len(model.mesh.triangles):,} triangles."
+        if design.layout:
+            yield "  The fit starts from this mesh, and refines it if the data need that."
+        if model.mesh.barrier:
+            yield f"  {model.mesh.barrier.inside.sum():,} of the triangles are in the barrier."
     for name, regions in model.regions.items():
         if name in linked_layers(model):
             yield f"Neighbours of {name}: {regions.describe_graph()}"

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from glob import escape
 from pathlib import Path
@@ -18,11 +21,12 @@ if TYPE_CHECKING:
 
     from geoocc.gis.mesh import Mesh
     from geoocc.model.design import Design
+    from geoocc.model.meshes import Meshed
     from geoocc.model.model import Model
     from geoocc.results.fit import Fit
     from geoocc.surveys import Surveys
 
-_PATH_KEYS = ("path", "sites", "effort", "checklists", "boundary", "template", "neighbours")
+_PATH_KEYS = ("path", "sites", "effort", "checklists", "boundary", "barrier", "template", "neighbours")
 # What GDAL reads beside a layer. A .aux.xml can hold a CRS or a scale too.
 _COMPANIONS = (".dbf", ".shx", ".prj", ".cpg", ".tfw", ".hdr", ".gri")
 _APPENDED = (".aux.xml", ".msk", ".vat.dbf", "-wal")
@@ -98,7 +102,7 @@ class Project:
                     layers[name]["neighbours"] = given["neighbours"]
         return layers
 
-    def design(self, surveys: Surveys | None = None, mesh: Mesh | None = None) -> Design:
+    def design(self, surveys: Surveys | None = None, mesh: Mesh | Meshed | None = None) -> Design:
         """The model, set up on these surveys and this mesh, or else on the project's own."""
         from geoocc.model.design import build_design
         from geoocc.results.fitting import check_settings
@@ -145,13 +149,32 @@ class Project:
         fit.record["maps"] = self.map_options
         return fit
 
-    def build_mesh(self, surveys: Surveys, *, always: bool = False) -> Mesh | None:
-        """The mesh that a fit would use. Unless `always`, there is none if no formula or boundary calls for one."""
+    def starting_mesh(self, surveys: Surveys, *, always: bool = False) -> Meshed:
+        """The mesh before any refinement. Unless `always`, there is none if no formula or boundary calls for one."""
         from geoocc.model.formula import parse_formula
-        from geoocc.model.layers import make_mesh
+        from geoocc.model.meshes import make_mesh
 
         calls = (call for part, text in self.formulas.items() for call in parse_formula(text, part).latent)
-        return make_mesh(surveys, self.mesh, needed=always or any(call.kind == "spatial" for call in calls))
+        fields = any(call.kind == "spatial" for call in calls)
+        meshed = make_mesh(surveys, self.mesh, needed=always or fields)
+        return meshed if fields else meshed._replace(layout=None)
+
+    def build_mesh(
+        self, surveys: Surveys, species: Iterable[Surveys] | None = None, *, always: bool = False
+    ) -> Mesh | None:
+        """The mesh that a fit would use. For several `species` at the sites of `surveys`, the finest that any needs."""
+        from geoocc import parallel
+        from geoocc.model.refinement import refine_mesh
+
+        meshed = self.starting_mesh(surveys, always=always)
+        if meshed.layout is None:
+            return meshed.mesh
+        edge = meshed.layout.first_edge
+        for one in species or [surveys]:
+            # Each species' own fit reports its problems.
+            with suppress(GeooccError), warnings.catch_warnings(action="ignore"), parallel.using():
+                edge = min(edge, refine_mesh(self.design(one, meshed)).edge)
+        return meshed.layout.default_mesh(edge)
 
     def inputs(self) -> list[Path]:
         """The project file and every existing file that it refers to."""

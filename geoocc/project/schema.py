@@ -19,6 +19,7 @@ class _Kind(NamedTuple):
 
 _Label = str | int | float
 _PATH = _Kind(str, 'a path in quotation marks, such as "data/layer.gpkg"')
+_FLAG_OR_PATH = _Kind(bool | str, 'true, false, or a path in quotation marks, such as "lakes.gpkg"')
 _COLUMN = _Kind(str, "a column's name in quotation marks")
 _WORD = _Kind(str, "a word in quotation marks")
 _FORMULA = _Kind(str | int, 'a formula in quotation marks, such as "elev + spatial()"')
@@ -52,6 +53,8 @@ _SETTINGS = {
         "boundary": _PATH,
         "max_edge": _Kind(_Label | list[_Label], 'one or two distances, such as ["2 km", "8 km"]'),
         "buffer": _DISTANCE,
+        "barrier": _FLAG_OR_PATH,
+        "barrier_range": _Kind(float, "a share of the range, such as 0.1"),
     },
     "model": {
         **dict.fromkeys(("occupancy", "detection", "colonisation", "extinction"), _FORMULA),
@@ -152,7 +155,9 @@ def _settings(table: Mapping[str, Any], kinds: Mapping[str, _Kind], where: str, 
         except msgspec.ValidationError:
             refuse(f"{where}: `{key}` must be {kind.described}, not {value!r:.80}.")
             continue
-        if kind is _PATH:
+        if kind is _FLAG_OR_PATH and str(value).strip().casefold() in ("true", "false"):
+            value = str(value).strip().casefold() == "true"
+        elif kind is _PATH or kind is _FLAG_OR_PATH:
             if not value.strip() or "://" in value or "\0" in value:
                 refuse(f"{where}: `{key}` is {value!r:.80}, but it must name a file on this computer.")
                 continue

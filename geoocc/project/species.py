@@ -83,7 +83,7 @@ def run_species(
     fingerprint = project.fingerprint()  # Before reading, so that a file that changes meanwhile is read again.
     species = read_all(project)
     pooled = pool_sites(species)
-    mesh = project.build_mesh(pooled)
+    mesh = project.build_mesh(pooled, [one for one in species.values() if isinstance(one, Surveys)])
     shared = [fingerprint, project.map_options, pooled.seasons, pooled.plane and pooled.plane.to_json()]
     digest = hashlib.sha256(json.dumps(shared).encode() + (mesh.nodes.tobytes() if mesh else b"")).hexdigest()
     folders = dict(zip(species, distinct_names([*_RESERVED, *species])[len(_RESERVED) :], strict=True))

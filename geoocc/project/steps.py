@@ -70,20 +70,24 @@ def read_sites(source: str, *, x: str | None, y: str | None, crs: str | None, id
 
 
 def write_mesh(
-    source: str, out: Path, *, sites: str | None, x: str | None, y: str | None, crs: str | None, **lengths: Any
+    source: str, out: Path, *, sites: str | None, x: str | None, y: str | None, crs: str | None, **options: Any
 ) -> Mesh:
-    """Build the mesh of a boundary, of sites or of a project, and save it. `lengths` are `max_edge` and `buffer`."""
+    """Build the mesh of a boundary, of sites or of a project, and save it. `options` are those of `build_mesh`."""
     if Path(source).suffix.lower() == ".toml":
         project = read_project(source)
-        project = replace(project, mesh=project.mesh | {key: value for key, value in lengths.items() if value})
-        mesh, inputs = project.build_mesh(pool_sites(read_all(project)), always=True), project.inputs()
+        project = replace(project, mesh=project.mesh | {key: value for key, value in options.items() if value})
+        species = read_all(project)
+        readable = [one for one in species.values() if not isinstance(one, GeooccError)]
+        mesh, inputs = project.build_mesh(pool_sites(species), readable, always=True), project.inputs()
         if mesh is None:
             raise GeooccError(f"{source}: a mesh needs the sites' coordinates. Give `x`, `y` and `crs`.")
     else:
         inputs = layer_files(source) + (layer_files(sites) if sites else [])
         boundary, sites = (source, sites) if sites or _holds_polygons(source) else (None, source)
         points = read_sites(sites, x=x, y=y, crs=crs) if sites else None
-        mesh = build_mesh(boundary, sites=points, crs=crs, **lengths)
+        mesh = build_mesh(boundary, sites=points, crs=crs, **options)
+    if isinstance(options.get("barrier"), str):
+        inputs += layer_files(options["barrier"])
     mesh.save(out, inputs=inputs)
     return mesh
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from matplotlib.collections import PolyCollection
 
 from geoocc.gis.styles import MESH, PROBABILITIES, nice_limit
 from geoocc.model.terms import Spatial
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 _MOST_SEASONS = 6
 Marks = tuple[np.ndarray, np.ndarray]
 """Sites, and whether the species was detected at each."""
+
+_BARRIER = "#cfe3f3"
 
 
 def occupancy(subject: Subject) -> Exhibit | None:
@@ -110,6 +114,18 @@ def extrapolation(subject: Subject) -> Exhibit | None:
     return Exhibit("Beyond the surveys", caption, [_panel(atlas, sheets[0], sheets[0].title, "Share of the range")])
 
 
+def _choice(chosen: Mapping[str, Any], show: Callable[[float], str]) -> str:
+    """How a default mesh came to have its edges."""
+    text = f"geoocc chose edges of {show(chosen['edge'])} on the surveyed ground"
+    if chosen["edge"] < chosen["first_edge"]:
+        text += f", after a trial fit showed that {show(chosen['first_edge'])} was too coarse"
+    if chosen["at_budget"]:
+        return text + ". That is the finest that it tries by itself; set max_edge for a finer one."
+    if chosen["movement"] is None:
+        return text + "."
+    return text + f". Halving them would move the estimates at the sites by about {chosen['movement']:.2f} SD."
+
+
 def mesh(subject: Subject) -> Exhibit | None:
     fit, triangles = subject.fit, subject.fit.model.mesh
     if triangles is None or not any(isinstance(term, Spatial) for _, term in fit.model.terms):
@@ -120,6 +136,9 @@ def mesh(subject: Subject) -> Exhibit | None:
     def draw(axes: Axes) -> None:
         weight = float(np.clip(12 / np.sqrt(len(triangles.nodes)), 0.05, 0.35))
         view.land(axes)
+        if triangles.barrier and triangles.barrier.inside.any():
+            water = triangles.nodes[triangles.triangles[triangles.barrier.inside]]
+            axes.add_collection(PolyCollection(list(water), facecolor=_BARRIER, edgecolor="none"))
         axes.triplot(*triangles.nodes.T, triangles.triangles, color=MESH, linewidth=weight)
         view.sites(axes, *_marks(fit), scale=0.5)
 
@@ -127,6 +146,10 @@ def mesh(subject: Subject) -> Exhibit | None:
         "Spatial fields are estimated at the corners of these triangles and interpolated between them, so they show "
         "no detail finer than a triangle. The margin beyond the sites keeps the mesh's edge from distorting the map."
     )
+    if triangles.barrier:
+        caption += " Fields hardly cross the blue triangles, which are in the barrier."
+    if (chosen := fit.record.get("mesh")) and fit.model.plane:
+        caption += " " + _choice(chosen, fit.model.plane.format)
     return Exhibit("The mesh", caption, [view.panel(f"{len(triangles.nodes):,} nodes", HALF, draw, key=True)])
 
 

@@ -73,6 +73,10 @@ def _model(model: Model) -> list[str]:
             "Fields had smoothness 1 and were represented by the SPDE method on a triangular mesh of "
             f"{len(model.mesh.nodes):,} nodes, in {model.plane.describe()}."
         )
+        if barrier := model.mesh.barrier:
+            sentences.append(
+                f"Inside barriers their range was multiplied by {barrier.share:g} (Bakka and others, 2019)."
+            )
     return sentences
 
 

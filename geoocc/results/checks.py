@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from geoocc.errors import listing
+from geoocc.gis.ground import diameter
 from geoocc.gis.triangles import edge_lengths
 from geoocc.model.design import Design
-from geoocc.model.latent import diameter
 from geoocc.model.terms import Spatial
 from geoocc.model.trends import SEASONS_FOR_NOISE, written_name
 from geoocc.results.estimability import led_by_prior, unbounded

@@ -15,6 +15,7 @@ from geoocc.errors import GeooccError, suggestion
 from geoocc.files import existing_files
 from geoocc.inference.methods import METHODS, solve
 from geoocc.model.design import Design, build_design
+from geoocc.model.refinement import refine_mesh
 from geoocc.results.checks import run_checks
 from geoocc.results.computation import computation_checks
 from geoocc.results.fit import Fit
@@ -51,10 +52,12 @@ def fit(
     covariates
         Names mapped to rasters, or to recipes such as ``{"path": "cover.tif", "categorical": True}``.
     regions
-        Names mapped to polygon layers, or to ``{"path": layer, "id": column}``.
+        Names mapped to polygon layers, or to ``{"path": layer, "id": column}``. A mapping may also have
+        `neighbours`: a GAL file, or a libpysal Graph or W.
     mesh
         A `Mesh`, a layer of triangles, or options such as ``{"boundary": "area.gpkg", "max_edge": "2 km"}``.
-        By default one is built around the sites, if a formula has a field.
+        The options `barrier` and `barrier_range` are as in `build_mesh`. By default a mesh is built around the sites,
+        if a formula has a field, and is refined until it is fine enough for the data.
     template
         The raster whose grid the covariates are resampled to and the maps are made on. By default the finest.
     priors
@@ -97,8 +100,9 @@ def check_settings(method: str, seed: int) -> None:
 
 def fit_design(design: Design, method: str = "auto", seed: int = 1, *, inputs: Iterable[object] = ()) -> Fit:
     """Fit a model that has been set up, then score and check it. `inputs` are the files behind its layers."""
-    model, surveys = design.model, design.surveys
     with parallel.using():
+        refined = refine_mesh(design)
+        design, model, surveys = refined.design, refined.design.model, design.surveys
         posterior = solve(design.problem(), method, seed)
         draws = design.effects(posterior.latent)
         transform = block_diag(
@@ -128,6 +132,7 @@ def fit_design(design: Design, method: str = "auto", seed: int = 1, *, inputs: I
             "formulas": {name: part.formula for name, part in model.parts.items()},
             "crs": model.plane.describe() if model.plane else None,
             "data": _inventory(design),
+            **({"mesh": refined.record} if refined.record else {}),
             "dropped": dict(surveys.dropped),
             **scores,
             **({} if model.kind == "static" else {"equilibrium": equilibrium(design, draws)}),

@@ -117,16 +117,18 @@ def new_effects(fit: Fit, term: AnyTerm, ahead: int) -> Iterator[np.ndarray]:
 
 
 def _unit_fields(mesh: Mesh, ranges: np.ndarray, generators: Iterator[np.random.Generator]) -> Iterator[np.ndarray]:
-    """Matérn fields of unit variance: with precision tau² K C⁻¹ K, a draw is K⁻¹ C^½ noise / tau."""
+    """Matérn fields of unit variance: with precision tau² K N⁻¹ K, a draw is K⁻¹ N^½ noise / tau."""
     mass, stiffness = mesh.mass().diagonal(), mesh.stiffness()
     pattern = Pattern(stiffness, np.column_stack([mesh.nodes, np.zeros(len(mass))]))
     values, bins = pattern.values(stiffness), np.array_split(np.argsort(ranges, kind="stable"), _RANGES)
     for generator in generators:
-        field = np.sqrt(mass)[:, None] * generator.standard_normal((len(mass), len(ranges)))
+        field = generator.standard_normal((len(mass), len(ranges)))
         for members in filter(len, bins):
             kappa2, operator = 8 / np.median(ranges[members]) ** 2, values.copy()
             operator[pattern.diagonal] += kappa2 * mass
             factor = pattern.factorise(operator)
             assert factor is not None
-            field[:, members] = factor.solve(field[:, members]) * math.sqrt(4 * math.pi * kappa2)
+            field[:, members] = factor.solve(np.sqrt(mesh.noise.at(kappa2))[:, None] * field[:, members]) * math.sqrt(
+                4 * math.pi * kappa2
+            )
         yield field

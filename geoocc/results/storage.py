@@ -15,6 +15,7 @@ from pyproj.exceptions import CRSError
 from geoocc import limits
 from geoocc.errors import GeooccError
 from geoocc.files import PathLike, relative_path
+from geoocc.gis.barriers import Barrier
 from geoocc.gis.covariates import Covariates
 from geoocc.gis.crs import Plane
 from geoocc.gis.mesh import Mesh
@@ -55,6 +56,13 @@ class _Graph(msgspec.Struct):
     id_column: str | None
 
 
+class _Barrier(msgspec.Struct):
+    """What is known of a mesh's barrier, beside the array that flags its triangles."""
+
+    share: float
+    follows_coast: bool
+
+
 class _Manifest(_Version):
     parts: list[Part]
     seasons: tuple[str, ...]
@@ -69,6 +77,7 @@ class _Manifest(_Version):
     inputs: tuple[str, ...] = ()
     axes: tuple[str, str] | None = None
     graphs: dict[str, _Graph] = {}  # Version 1 has none: its neighbours are the regions that touch.
+    barrier: _Barrier | None = None
 
 
 def write_results(fit: Fit, scratch: Path, folder: Path) -> None:
@@ -87,6 +96,7 @@ def write_model(fit: Fit, path: Path, folder: Path) -> None:
         for name, layer in model.regions.items()
         if name in linked_layers(model) or layer.neighbours_given
     }
+    barrier = model.mesh.barrier if model.mesh else None
     manifest = _Manifest(
         FORMAT_VERSION,
         list(model.parts.values()),
@@ -102,6 +112,7 @@ def write_model(fit: Fit, path: Path, folder: Path) -> None:
         tuple(relative_path(one, folder) or one.as_posix() for one in fit.inputs),
         model.axes,
         graphs,
+        None if barrier is None else _Barrier(barrier.share, barrier.follows_coast),
     )
     arrays = {"draws": fit.draws, "hyperparameters": fit.hyperparameters, "trace": fit.trace}
     arrays |= {f"cells/{name}": column.to_numpy() for name, column in fit.cells.items()}
@@ -113,6 +124,7 @@ def write_model(fit: Fit, path: Path, folder: Path) -> None:
         shapes["sites"] = fit.site_geometry
     if mesh := model.mesh:
         arrays |= {"nodes": mesh.nodes, "triangles": mesh.triangles}
+        arrays |= {} if barrier is None else {"barrier": barrier.inside}
         shapes |= {} if mesh.boundary is None else {"boundary": np.array([mesh.boundary])}
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr(zipfile.ZipInfo("model.json"), msgspec.json.encode(manifest), zipfile.ZIP_DEFLATED)
@@ -174,6 +186,9 @@ def _read(archive: zipfile.ZipFile, manifest: _Manifest, folder: Path) -> Fit:
             regions[name] = replace(
                 regions[name], id_column=graph.id_column, fixed_pairs=pairs, neighbours_given=graph.given
             )
+    barrier = None
+    if manifest.barrier:
+        barrier = Barrier(array("barrier").astype(bool), manifest.barrier.share, manifest.barrier.follows_coast)
     model = Model(
         parts={part.name: part for part in manifest.parts},
         seasons=manifest.seasons,
@@ -182,7 +197,7 @@ def _read(archive: zipfile.ZipFile, manifest: _Manifest, folder: Path) -> Fit:
         season_column=manifest.season_column,
         plane=plane,
         axes=manifest.axes,
-        mesh=Mesh(array("nodes"), array("triangles"), crs, boundary) if "nodes.npy" in names else None,
+        mesh=Mesh(array("nodes"), array("triangles"), crs, boundary, barrier=barrier) if "nodes.npy" in names else None,
         regions=regions,
         covariates=Covariates.from_json(manifest.covariates, folder, plane) if plane and manifest.covariates else None,
     )

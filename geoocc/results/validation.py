@@ -15,11 +15,13 @@ from geoocc import parallel, progress
 from geoocc.errors import GeooccError, suggestion
 from geoocc.files import PathLike, staged
 from geoocc.gis.crs import Plane
+from geoocc.gis.ground import diameter
 from geoocc.inference.leave_out import Groups, Prediction, leave_out, predict
 from geoocc.inference.methods import solve
 from geoocc.inference.mode import Singular
 from geoocc.model.design import Design, build_design
-from geoocc.model.latent import diameter, require_seasons
+from geoocc.model.latent import require_seasons
+from geoocc.model.refinement import refine_mesh
 from geoocc.results import folds
 from geoocc.results.computation import computation_checks
 from geoocc.results.estimability import prior_scores
@@ -146,6 +148,7 @@ def validate_design(
     if len(surveys.site_ids) < 2:
         raise GeooccError("Cross-validation needs at least two sites.")
     with parallel.using():
+        design = refine_mesh(design).design
         if blocks is not None:
             prediction, columns, settings = _refit_blocks(design, blocks, method, seed)
         else:

@@ -62,7 +62,7 @@ def test_default_meshes_ignore_units_origin_and_row_order(sites):
     mesh = build_mesh(sites=sites)
     diameter = np.linalg.norm(sites[:, None] - sites, axis=2).max()
     check(mesh, shapely.multipoints(sites), diameter / 15, diameter / 5)
-    assert 100 < len(mesh.nodes) < 1100
+    assert 100 < len(mesh.nodes) < 2000
     assert mesh.outline.exterior.distance(shapely.multipoints(sites)) >= diameter / 4.01
     other = build_mesh(sites=sites[::-1] / 0.3048 + 4e6)
     np.testing.assert_array_equal(other.triangles, mesh.triangles)

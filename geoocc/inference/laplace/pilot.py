@@ -101,7 +101,7 @@ def latent_errors(problem: Problem, pilots: list[Pilot]) -> dict[str, float]:
         return latent[: problem.coefficients]
 
     logits, means = [], []
-    for design in _designs(problem.histories):
+    for design in logit_designs(problem.histories):
         logits.append(math.sqrt(np.mean(errors(design.dot) ** 2)))
         means.extend(errors(partial(_mean_probability, design)))
     # Paths follow gradients, so they pass unaware over a cliff in the likelihood, such as a wild covariate value makes.
@@ -127,7 +127,7 @@ def pooled(pilots: list[Pilot]) -> tuple[np.ndarray, np.ndarray]:
     return np.hstack([pilot.exact for pilot in pilots]), np.hstack([pilot.twins for pilot in pilots])
 
 
-def _designs(histories: Histories) -> list[sp.csr_array]:
+def logit_designs(histories: Histories) -> list[sp.csr_array]:
     """Rows for the logits of first presence, of gain, of persistence and of detection, where the model has them."""
     later = histories.step > 0
     designs = (

@@ -11,6 +11,7 @@ from geoocc.inference.laplace.approximation import Approximation, approximate
 from geoocc.inference.mode import Singular
 from geoocc.inference.problem import Problem
 
+STEADY_SHARE = 0.5  # of the missing information, where the true Hessian may be nearly singular
 _NEAR_ENOUGH = 0.1  # log density short of the mode. The mode only says where to begin integrating
 _FIRST_REACH = 0.3  # the longest first step, in prior SDs; with rich data a whole one overshoots far
 _LEAST_CURVATURE = 0.6  # the prior's is 1, and no posterior is much wider than its prior

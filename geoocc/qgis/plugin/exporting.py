@@ -53,6 +53,14 @@ def export_table(choices: Choices, name: str, path: Path, renamed: Mapping[str, 
     return export_source(choices, name, path)
 
 
+def export_barrier(choices: Choices, path: Path) -> Path | bool | None:
+    """The value of the option `barrier`."""
+    layer = export_source(choices, "BARRIER", path)
+    if layer and choices.flag("BARRIER_OUTSIDE"):
+        raise PluginError("Choose either everything outside the study area or a layer as the barrier, but not both.")
+    return layer or choices.flag("BARRIER_OUTSIDE") or None
+
+
 def export_mesh_boundary(choices: Choices, name: str, path: Path) -> Path | None:
     """The boundary that geoocc saved beside a mesh, which clips the maps but is not part of the mesh's layer."""
     layer = choices.layer(name)

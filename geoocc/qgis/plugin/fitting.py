@@ -121,7 +121,7 @@ class FitModel(_Fitting):
             ask.source("BOUNDARY", "Study area", ask.POLYGONS, hint="The maps stop at its edge."),
             ask.source("REGIONS", "Regions", ask.POLYGONS, hint="Each gets an effect that its neighbours share."),
             ask.field("REGION_ID", "Region ID", "REGIONS"),
-            *ask.advanced(*_more_about_surveys(), distances, *_more_about_the_model()),
+            *ask.advanced(*_more_about_surveys(), distances, *ask.barriers(), *_more_about_the_model()),
             *ask.results_folder(),
         ]
 

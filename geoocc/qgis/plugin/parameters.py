@@ -73,6 +73,14 @@ def flag(name: str, label: str, *, hint: str = "", default: bool = False) -> Any
     return hinted(QgsProcessingParameterBoolean(name, label, default), hint)
 
 
+def barriers() -> list[Any]:
+    hint = "Neighbouring places on opposite sides are then not taken to be alike."
+    return [
+        flag("BARRIER_OUTSIDE", "Everything outside the study area is a barrier, such as the sea", hint=hint),
+        source("BARRIER", "Or a layer of barriers, such as lakes", POLYGONS, hint=hint),
+    ]
+
+
 def model_file() -> Any:
     parameter = QgsProcessingParameterFile("MODEL", "Fitted model", fileFilter="geoocc models (*.geoocc)")
     return hinted(parameter, "The file model.geoocc in a folder of results.")

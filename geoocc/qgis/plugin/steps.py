@@ -9,7 +9,7 @@ from qgis.core import QgsProcessingParameterEnum, QgsProcessingParameterFile, Qg
 from . import PluginError
 from . import parameters as ask
 from .algorithm import Algorithm, scratch_folder
-from .exporting import covariate_recipes, export_source, raster_file
+from .exporting import covariate_recipes, export_barrier, export_source, raster_file
 from .parameters import Choices
 
 _SHAPES = ("hexagon", "square")
@@ -32,6 +32,7 @@ class BuildMesh(Algorithm):
             *ask.advanced(
                 ask.text("OUTER_EDGE", "Longest edge in the outer buffer", hint=ask.DISTANCE_HINT),
                 ask.text("BUFFER", "Width of the outer buffer", hint=ask.DISTANCE_HINT),
+                *ask.barriers(),
             ),
             ask.layer_output("Mesh", ask.POLYGONS),
         ]
@@ -46,6 +47,8 @@ class BuildMesh(Algorithm):
         if outer and not inner:
             raise PluginError("Give the longest edge in the study area too, or leave the outer buffer's empty.")
         options = {"sites": boundary and sites, "max-edge": [inner, outer], "buffer": buffer, "out": out}
+        barrier = export_barrier(choices, scratch / "barrier.gpkg")
+        options["barrier"] = "true" if barrier is True else barrier
         self.geoocc(choices, "mesh", [boundary or sites], options)
         return self.layer_written(out, {"mesh": "Mesh"})
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from . import PluginError
-from .exporting import covariate_recipes, export_mesh_boundary, export_source, export_table, raster_file
+from .exporting import covariate_recipes, export_barrier, export_mesh_boundary, export_source, export_table, raster_file
 from .formulas import MODELS, Columns, build_formulas, distinct, term, writable
 from .parameters import Choices
 
@@ -65,6 +65,7 @@ def grid_options(choices: Choices, folder: Path) -> dict[str, Any]:
         "template": None if template is None else raster_file(choices, template, folder / "template.tif"),
         "crs": choices.crs("MAP_CRS"),
         "resolution": choices.text("RESOLUTION").strip() or None,
+        "barrier": export_barrier(choices, folder / "barrier.gpkg"),
     }
 
 
@@ -113,4 +114,5 @@ def _mesh(choices: Choices, folder: Path) -> dict[str, Any]:
         "path": export_source(choices, "MESH", folder / "mesh.gpkg"),
         "boundary": export_source(choices, "BOUNDARY", boundary) or export_mesh_boundary(choices, "MESH", boundary),
         "max_edge": choices.text("MAX_EDGE").strip() or None,
+        "barrier": export_barrier(choices, folder / "barrier.gpkg"),
     }

@@ -31,6 +31,7 @@ from landscape import (
 )
 from pyproj import CRS
 from raster_files import lattice, write_raster
+from rigid import with_a_rigid_field
 from scipy.special import expit
 
 import geoocc
@@ -54,7 +55,7 @@ def names(paths):
 
 
 def test_a_map_matches_all_the_draws_and_says_what_it_is(tmp_path_factory, tmp_path):
-    fit, reports = fitted(tmp_path_factory, "static"), []
+    fit, reports = with_a_rigid_field(fitted(tmp_path_factory, "static")), []
     with pytest.warns(GeooccWarning, match=r"9 \(3 cells\)"), progress.listening(lambda *said: reports.append(said)):
         paths = fit.write_maps(tmp_path)
     assert names(paths) == ["occupancy", "field", "extrapolation"]

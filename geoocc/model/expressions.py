@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import dataclass
 from functools import lru_cache, reduce
 from keyword import iskeyword
 from typing import Any
@@ -193,71 +194,83 @@ def evaluate(text: str, rows: Rows, states: States, training: np.ndarray | None 
     """
     variables(text)
     tree = syntax(text)
-    to_tame = _measurements(tree) if tame else []
-
-    def value(node: ast.expr) -> Any:
-        found = computed(node)
-        if node in to_tame and isinstance(found, np.ndarray) and found.ndim == 1:
-            return tamed(found)
-        return found
-
-    def computed(node: ast.expr) -> Any:
-        match node:
-            case ast.Name(id="np.pi" | "np.e" as name):
-                return getattr(np, name[3:])
-            case ast.Name(id=name):
-                if (column := rows.column(name, False)) is None:
-                    raise GeooccError(f"The model needs a value of '{name}', and there is no such column or layer.")
-                return column
-            case ast.Constant(value=constant):
-                return constant
-            case ast.BinOp():
-                return _OPERATORS[type(node.op)](number(node.left), number(node.right))
-            case ast.UnaryOp():
-                return _OPERATORS[type(node.op)](number(node.operand))
-            case ast.Compare():
-                sides = [value(side) for side in (node.left, *node.comparators)]
-                return reduce(np.minimum, map(compare, node.ops, sides, sides[1:]))
-            case ast.List(elts=items) | ast.Tuple(elts=items):
-                return [value(item) for item in items]
-        assert isinstance(node, ast.Call)
-        name, options = function_name(node), {str(keyword.arg): value(keyword.value) for keyword in node.keywords}
-        if name in _PLAIN:
-            return _PLAIN[name](*map(number, node.args), **options)
-        if name in ("C", "contr.treatment"):
-            return (Classes if name == "C" else lambda base: base)(*map(value, node.args), **options)
-        data, extra, key = number(node.args[0]), [value(item) for item in node.args[1:]], ast.unparse(node)
-        transform = _basis if name in _BASES else _standardise
-        if key not in states and training is not None:
-            learnt: dict[str, Any] = {}
-            transform(name, data[training & np.isfinite(data)], learnt, extra, options)
-            states[key] = _plain(learnt)
-        return transform(name, data, states[key], extra, options)
-
-    def number(node: ast.expr) -> np.ndarray:
-        found = value(node)
-        if not isinstance(found, np.ndarray | int | float | np.number):
-            raise GeooccError(f"In '{text}', '{ast.unparse(node)}' holds classes or text, where a number is needed.")
-        return np.asarray(found, float)
-
-    def compare(op: ast.cmpop, left: Any, right: Any) -> np.ndarray:
-        if not isinstance(left, pd.Categorical):
-            return np.where(np.isnan(left) | np.isnan(right), np.nan, _OPERATORS[type(op)](left, right))
-        codes = codes_among(left, [_label(right)])
-        if not isinstance(op, ast.Eq | ast.NotEq) or (training is not None and not (codes == 0).any()):
-            raise GeooccError(
-                f"'{text}' must test with == or != for a class. {suggestion(str(right), left.categories)}"
-            )
-        return np.where(codes == -1, np.nan, _OPERATORS[type(op)](codes, 0))
-
+    evaluation = _Evaluation(text, rows, states, training, _measurements(tree) if tame else [])
     try:
         with np.errstate(all="ignore"):
-            found = value(tree)
+            found = evaluation.value(tree)
             if isinstance(found, pd.Categorical | Classes | dict):
                 return found
             return np.broadcast_to(np.asarray(found, float), len(rows))
     except (TypeError, ValueError, IndexError, KeyError, OverflowError) as error:
         raise GeooccError(f"'{text}' cannot be computed: {error}. Check its arguments.") from None
+
+
+@dataclass(frozen=True)
+class _Evaluation:
+    """One expression on some rows. Nested functions would refer to each other, and so keep a map's tiles alive."""
+
+    text: str
+    rows: Rows
+    states: States
+    training: np.ndarray | None
+    to_tame: list[ast.expr]
+
+    def value(self, node: ast.expr) -> Any:
+        found = self.computed(node)
+        if node in self.to_tame and isinstance(found, np.ndarray) and found.ndim == 1:
+            return tamed(found)
+        return found
+
+    def computed(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Name(id="np.pi" | "np.e" as name):
+                return getattr(np, name[3:])
+            case ast.Name(id=name):
+                if (column := self.rows.column(name, False)) is None:
+                    raise GeooccError(f"The model needs a value of '{name}', and there is no such column or layer.")
+                return column
+            case ast.Constant(value=constant):
+                return constant
+            case ast.BinOp():
+                return _OPERATORS[type(node.op)](self.number(node.left), self.number(node.right))
+            case ast.UnaryOp():
+                return _OPERATORS[type(node.op)](self.number(node.operand))
+            case ast.Compare():
+                sides = [self.value(side) for side in (node.left, *node.comparators)]
+                return reduce(np.minimum, map(self.compare, node.ops, sides, sides[1:]))
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return [self.value(item) for item in items]
+        assert isinstance(node, ast.Call)
+        name, options = function_name(node), {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
+        if name in _PLAIN:
+            return _PLAIN[name](*map(self.number, node.args), **options)
+        if name in ("C", "contr.treatment"):
+            return (Classes if name == "C" else lambda base: base)(*map(self.value, node.args), **options)
+        data, extra, key = self.number(node.args[0]), [self.value(item) for item in node.args[1:]], ast.unparse(node)
+        transform = _basis if name in _BASES else _standardise
+        if key not in self.states and self.training is not None:
+            learnt: dict[str, Any] = {}
+            transform(name, data[self.training & np.isfinite(data)], learnt, extra, options)
+            self.states[key] = _plain(learnt)
+        return transform(name, data, self.states[key], extra, options)
+
+    def number(self, node: ast.expr) -> np.ndarray:
+        found = self.value(node)
+        if not isinstance(found, np.ndarray | int | float | np.number):
+            raise GeooccError(
+                f"In '{self.text}', '{ast.unparse(node)}' holds classes or text, where a number is needed."
+            )
+        return np.asarray(found, float)
+
+    def compare(self, op: ast.cmpop, left: Any, right: Any) -> np.ndarray:
+        if not isinstance(left, pd.Categorical):
+            return np.where(np.isnan(left) | np.isnan(right), np.nan, _OPERATORS[type(op)](left, right))
+        codes = codes_among(left, [_label(right)])
+        if not isinstance(op, ast.Eq | ast.NotEq) or (self.training is not None and not (codes == 0).any()):
+            raise GeooccError(
+                f"'{self.text}' must test with == or != for a class. {suggestion(str(right), left.categories)}"
+            )
+        return np.where(codes == -1, np.nan, _OPERATORS[type(op)](codes, 0))
 
 
 def _standardise(name: str, data: np.ndarray, state: dict[str, Any], extra: list, options: dict) -> np.ndarray:

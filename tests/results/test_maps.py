@@ -1,5 +1,6 @@
 """Rasters: their values, names and tags, and what must not change them."""
 
+import gc
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -44,6 +45,7 @@ from geoocc.results.layers import write_result_layers
 from geoocc.results.mapfiles import distinct_names
 from geoocc.results.mapnames import plain_names
 from geoocc.results.maps import find_maps, render_maps
+from geoocc.results.sources import Places
 
 SHARED = Path(__file__).parents[3] / "shared"
 INSIDE = shapely.contains_xy(BOUNDARY, *CENTRES.T)
@@ -281,3 +283,16 @@ def test_an_unnamed_term_has_a_plain_name_and_the_mask_of_occupancy(tmp_path):
     terms = [msgspec.structs.replace(term, name="Field") if term.by else term for term in occupancy.terms]
     renamed = replace(fit.model, parts=fit.model.parts | {"occupancy": msgspec.structs.replace(occupancy, terms=terms)})
     assert (plain_names(renamed)["Field"], plain_names(renamed)["spatial()"]) == ("Field", "field2")
+
+
+@pytest.mark.parametrize("name", ["static", "trend"])
+def test_tiles_are_freed_without_the_garbage_collector(tmp_path_factory, tmp_path, name):
+    fit = fitted(tmp_path_factory, name)
+    gc.collect()
+    gc.disable()
+    try:
+        render_maps(fit, tmp_path, tile=20)
+        kept = sum(type(one) is Places for one in gc.get_objects())
+    finally:
+        gc.enable()
+    assert kept == 0

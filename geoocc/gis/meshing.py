@@ -24,7 +24,7 @@ from geoocc.gis.triangulating import ROW_HEIGHT, triangulate
 _BUFFER = 0.25
 _COARSE_EDGE = 0.1
 _LONGEST_EDGE = 1 / 15
-_SHORTEST_EDGE = 1 / 60  # that a thin zone is given for want of area
+_SHORTEST_EDGE = 1 / 60  # of a starting mesh, in diameters of an area that its sites fill
 _REACH_OF_A_SITE = 0.12
 _SITE_CELL = 0.0337
 _FINE_NODES_PER_SITE = 1.5
@@ -155,7 +155,9 @@ class Layout:
         scale = self._ground.scale if self._ground else 0.25
         # A thin zone has little area, but takes several rows of nodes along its whole length.
         shortest = min(3 * self._fine_zone.simplify(edge / 2).length / nodes, _SHORTEST_EDGE)
-        return self.frame.diameter * min(max(edge, shortest), max(scale / _EDGES_PER_SCALE, edge / 2), _LONGEST_EDGE)
+        return self.frame.diameter * min(
+            max(edge, shortest, 4 * scale * _SHORTEST_EDGE), max(scale / _EDGES_PER_SCALE, edge / 2), _LONGEST_EDGE
+        )
 
     def default_mesh(self, edge: float | None = None) -> Mesh:
         """Fine on the surveyed ground, a third as fine over the rest of the study area, and coarse beyond.

@@ -7,8 +7,9 @@ import pytest
 from geoocc import cli
 
 
-def test_commands_run_with_the_usual_garbage_collector(monkeypatch):
+def test_maps_are_made_with_the_usual_garbage_collector(monkeypatch):
     during = []
+    monkeypatch.setattr("sys.argv", ["geoocc", "map", "results"])
     monkeypatch.setattr(cli, "execute", lambda _: during.append((gc.isenabled(), gc.get_threshold())) or 0)
     monkeypatch.setattr(gc, "freeze", lambda: None)
     usual = gc.get_threshold()

@@ -104,6 +104,7 @@ def test_many_observers_beside_a_strong_field(method):
 def test_laplace_gives_way_to_sampling_only_if_it_breaks_down_within_the_budget(monkeypatch):
     problem = grouped(10, 5)[0]
     monkeypatch.setattr(integration, "BREAKDOWN", 0)
+    monkeypatch.setattr(integration, "TOLERANCE", 0)
     sampled = methods.solve(problem, "laplace", 1)
     assert sampled.method == "mcmc" and "broke down" in sampled.diagnostics["reason"]
     monkeypatch.setattr(limits, "SAMPLING_SECONDS", 0)

@@ -247,6 +247,8 @@ def test_public_projects_read():
     assert projects
     for project in projects:
         keys = tomllib.loads(project.read_text())["surveys"]
+        if not isinstance(keys["detections"], str) or "confirmed" in keys:
+            continue  # not one species with plain detections
         keys |= {key: project.parent / keys[key] for key in ("path", "sites") if key in keys}
         cells = pd.read_csv(keys["path"]).filter(regex=rf"^{keys['detections']}[._]?\d*$")
         surveys = read_surveys(**keys)

@@ -152,7 +152,7 @@ class Mesh:
         triangle, weights = self._locator(x, y)
         if self._ashore is not None:
             # The mesh's shore is generalised, so a beach can lie in a triangle of the barrier.
-            offshore = np.flatnonzero((triangle >= 0) & self._ashore.any(axis=1)[triangle])
+            offshore = np.flatnonzero((triangle >= 0) & self._ashore[triangle].any(axis=1))
             landward = (weights[offshore] + 1e-12) * self._ashore[triangle[offshore]]
             weights[offshore] = landward / landward.sum(axis=1, keepdims=True)
         return triangle, weights

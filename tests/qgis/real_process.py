@@ -180,6 +180,14 @@ def test_build_mesh(qgis, study, tmp_path):
     assert len(geoocc.read_mesh(tmp_path / "mesh é.gpkg").triangles) == len(expected.triangles)
 
 
+def test_the_sea_as_a_barrier(qgis, study, tmp_path):
+    choices = {"BOUNDARY": study / "meshes/boundary.gpkg", "BARRIER_OUTSIDE": True, "MAX_EDGE": "4 km"}
+    qgis.run("buildmesh", **choices, OUTPUT=tmp_path / "mesh.gpkg")
+    assert geoocc.read_mesh(tmp_path / "mesh.gpkg").barrier.inside.any()
+    qgis.run("fitmodel", **plain(study, "static"), **choices, OUTPUT=tmp_path / "results")
+    assert geoocc.load(tmp_path / "results").model.mesh.barrier.follows_coast
+
+
 def test_extract_covariates(qgis, study, tmp_path):
     points(study, "static").to_file(sites := tmp_path / "sites.gpkg")
     elevation, coast = study / "sample_rasters/elevation.tif", study / "meshes/boundary.gpkg"

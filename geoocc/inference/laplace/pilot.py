@@ -100,7 +100,8 @@ def latent_errors(problem: Problem, pilots: list[Pilot]) -> dict[str, float]:
     def coefficients(latent: np.ndarray) -> np.ndarray:
         return latent[: problem.coefficients]
 
-    logits, means = [], []
+    logits: list[float] = []
+    means: list[float] = []
     for design in logit_designs(problem.histories):
         logits.append(math.sqrt(np.mean(errors(design.dot) ** 2)))
         means.extend(errors(partial(_mean_probability, design)))

@@ -48,7 +48,7 @@ class BuildMesh(Algorithm):
             raise PluginError("Give the longest edge in the study area too, or leave the outer buffer's empty.")
         options = {"sites": boundary and sites, "max-edge": [inner, outer], "buffer": buffer, "out": out}
         barrier = export_barrier(choices, scratch / "barrier.gpkg")
-        options["barrier"] = "true" if barrier is True else barrier
+        options["barrier"] = "true" if barrier is True else barrier or None
         self.geoocc(choices, "mesh", [boundary or sites], options)
         return self.layer_written(out, {"mesh": "Mesh"})
 

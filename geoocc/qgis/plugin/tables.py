@@ -65,7 +65,6 @@ def grid_options(choices: Choices, folder: Path) -> dict[str, Any]:
         "template": None if template is None else raster_file(choices, template, folder / "template.tif"),
         "crs": choices.crs("MAP_CRS"),
         "resolution": choices.text("RESOLUTION").strip() or None,
-        "barrier": export_barrier(choices, folder / "barrier.gpkg"),
     }
 
 

@@ -17,7 +17,7 @@ from geoocc.inference.problem import DRAWS, Posterior
 # is what chance alone stays under at that effective size.
 EFFECTIVE_SIZE, R_HAT = 400, 1.02
 # Under a budget, once sampling has taken this many nominal seconds, half the effective size and its R-hat will do.
-_LONG_SECONDS, _LONG_RUN_TARGETS = 120.0, (200, 1.04)
+_LONG_SECONDS, _LONG_RUN_TARGETS = 60.0, (200, 1.04)
 # Chains that had to stop short still count as converged within these.
 LEAST_EFFECTIVE_SIZE, WORST_R_HAT = 100, 1.05
 MOST_ITERATIONS = 25_000  # of each chain

@@ -38,7 +38,6 @@ _BOUNDARY_SCORE = -2.0  # a sigma at its prior's 2% quantile, where its term has
 _RIDGE_RADIUS = 3.5  # in SDs at the peak; the skewed upper end of an interval lies about this far out
 _NEGLIGIBLE = 12.0  # log density below the peak's, past which a point says nothing of where the mass is
 _PAIRS = 64  # of pilot draws in a round, which measure an error to about a quarter of the tolerance
-_FIRST_PAIRS = 40  # at the first points, whose pilots only correct; the round's own pilots then test that
 _MOST_ROUNDS = 3
 # Nominal seconds for the factors that the unknowns are drawn with: in the first round, and in any later one.
 _FIRST_DRAWING, _LATER_DRAWING = 0.1, 1.0
@@ -109,9 +108,7 @@ class Integrator:
         self._affordable = int(_STAGE_SECONDS / (4 * problem.pattern.factor_cost + 30 * problem.step_cost))
         simplices = int(np.clip(self._affordable // (count + 1), 1, _MOST_SIMPLICES))
         design = self.frame.restore(_design(count, simplices))
-        visits = self._evaluate(np.vstack([design, *self._boundaries(), *self._ridges()]), pairs=_FIRST_PAIRS)[
-            : len(design)
-        ]
+        visits = self._evaluate(np.vstack([design, *self._boundaries(), *self._ridges()]))[: len(design)]
         self.frame = fit_frame(peak.best, [found for found, _ in visits])
         self.first_error = max(latent_errors(problem, [pilot for _, pilot in visits]).values())
         # The pilots' corrections are of first order. Far from the exact posterior they would do more harm than good.
